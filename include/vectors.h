@@ -1,0 +1,206 @@
+// Vector types and the few operations that differ by instruction set. All intrinsics are here.
+// Everything has internal linkage, or the linker could hand AVX-512 code to the baseline loops.
+#pragma once
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#if defined(__GNUC__)
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#else
+#define INLINE inline
+#define UNROLL
+#define SPPOOL_ONE_LANE
+#endif
+
+namespace {
+
+#if defined(SPPOOL_ONE_LANE)
+constexpr int VECTOR_BYTES = 0;
+#elif defined(__AVX512F__)
+constexpr int VECTOR_BYTES = 64;
+#elif defined(__AVX2__)
+constexpr int VECTOR_BYTES = 32;
+#else
+constexpr int VECTOR_BYTES = 16;
+#endif
+
+template <class A, class B>
+constexpr bool same = std::is_same_v<A, B>;
+
+template <class T>
+constexpr int LANES = VECTOR_BYTES && std::is_arithmetic_v<T> && !same<T, long double>
+                          ? VECTOR_BYTES / sizeof(T) : 1;
+
+template <class T, int N>
+struct VectorOf {
+#if !defined(SPPOOL_ONE_LANE)
+    typedef T type __attribute__((vector_size(sizeof(T) * N)));
+#endif
+};
+template <class T>
+struct VectorOf<T, 1> {
+    using type = T;
+};
+template <class T, int N = LANES<T>>
+using Vector = typename VectorOf<T, N>::type;
+
+template <class V>
+INLINE V load(const void* from) {
+    V value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+template <class V>
+INLINE void put(void* to, V value) {
+    memcpy(to, &value, sizeof value);
+}
+
+template <class To, class From>
+INLINE To reinterpret(From value) {
+    static_assert(sizeof(To) == sizeof(From));
+    return load<To>(&value);
+}
+
+INLINE void prefetch(const char* base, ptrdiff_t offset) {
+#if defined(__GNUC__)
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
+#endif
+}
+
+template <class From, class To, int N>
+INLINE Vector<To, N> convert(Vector<From, N> v) {
+    using Result = Vector<To, N>;
+    if constexpr (N == 1 || same<From, To>) return Result(v);
+    else if constexpr (sizeof(From) < 4 && same<To, double>)
+        return convert<int32_t, To, N>(convert<From, int32_t, N>(v));
+#if defined(__AVX2__)
+    // GCC splits a widening conversion into halves, where one instruction does it.
+    else if constexpr (sizeof(From) < sizeof(To) && std::is_integral_v<From> == std::is_integral_v<To>) {
+        Result wide{};
+        UNROLL for (int i = 0; i < N; i++) wide[i] = v[i];
+        return wide;
+    }
+#endif
+#if !defined(SPPOOL_ONE_LANE)
+    else return __builtin_convertvector(v, Result);
+#endif
+}
+
+// The larger of each pair of lanes, or NaN if either is NaN.
+template <class T, class V>
+INLINE V larger(V kept, V next) {
+    if constexpr (!std::is_floating_point_v<T>) return next > kept ? next : kept;
+#if defined(__AVX512F__)
+    else if constexpr (same<V, Vector<float>>)
+        return _mm512_mask_max_ps(next, _mm512_cmp_ps_mask(next, next, _CMP_ORD_Q), next, kept);
+    else if constexpr (same<V, Vector<double>>)
+        return _mm512_mask_max_pd(next, _mm512_cmp_pd_mask(next, next, _CMP_ORD_Q), next, kept);
+#endif
+    else if constexpr (LANES<T> == 1) return next > kept || next != next ? next : kept;
+    else {
+        // All ones is a NaN, and an OR is cheaper than a blend.
+        auto is_nan = next != next;
+        return reinterpret<V>(reinterpret<decltype(is_nan)>(next > kept ? next : kept) | is_nan);
+    }
+}
+
+template <int N>
+INLINE Vector<float, N> from_half(Vector<uint16_t, N> half) {
+#if defined(__AVX2__)
+    if constexpr (N == 16) return _mm512_maskz_cvtph_ps(0xffff, reinterpret<__m256i>(half));
+    if constexpr (N == 8) return _mm256_cvtph_ps(reinterpret<__m128i>(half));
+#endif
+    using Bits = Vector<int32_t, N>;
+    Bits bits = convert<uint16_t, int32_t, N>(half), size = bits & 0x7fff;
+    Bits subnormal = reinterpret<Bits>(convert<int32_t, float, N>(size) * 0x1p-24f);
+    Bits normal = (size << 13) + (112 << 23);
+    Bits result = size < 0x400 ? subnormal : size < 0x7c00 ? normal : normal | 0x7f800000;
+    return reinterpret<Vector<float, N>>(bits > 0x7fff ? result | INT32_MIN : result);
+}
+
+// Rounds to nearest even. No pooled value is finite and too large for a half.
+template <int N>
+INLINE Vector<uint16_t, N> to_half(Vector<float, N> value) {
+#if defined(__AVX2__)
+    using Result = Vector<uint16_t, N>;
+    if constexpr (N == 16) return reinterpret<Result>(_mm512_maskz_cvtps_ph(0xffff, value, 0));
+    if constexpr (N == 8) return reinterpret<Result>(_mm256_cvtps_ph(value, 0));
+#endif
+    using Bits = Vector<int32_t, N>;
+    Bits bits = reinterpret<Bits>(value), size = bits & INT32_MAX;
+    // Adding one half shifts a subnormal's digits to the bottom, and rounds them.
+    Bits subnormal = reinterpret<Bits>(reinterpret<Vector<float, N>>(size) + 0.5f) - 0x3f000000;
+    Bits normal = (size - (112 << 23) + 0xfff + ((size >> 13) & 1)) >> 13;
+    Bits special = size > 0x7f800000 ? Bits{} + 0x7e00 : Bits{} + 0x7c00;
+    Bits result = size < 0x38800000 ? subnormal : size < 0x7f800000 ? normal : special;
+    return convert<int32_t, uint16_t, N>(result | ((bits >> 16) & 0x8000));
+}
+
+// Lane i of the result is lane Order::at(i) of `a` and `b` laid end to end.
+template <class Order, class V, int... I>
+INLINE V shuffle(V a, V b, std::integer_sequence<int, I...>) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, Order::at(I)...);
+#else
+    return __builtin_shuffle(a, b, decltype(a < b){Order::at(I)...});
+#endif
+}
+
+// Interleaves the low or high halves of each group of G lanes.
+template <int N, int G, int High>
+struct Zip {
+    static constexpr int at(int i) { return i / G * G + High * G / 2 + i % G / 2 + i % 2 * N; }
+};
+
+// Keeps the even or odd groups of G lanes.
+template <int G, int Odd>
+struct Unzip {
+    static constexpr int at(int i) { return (i / G * 2 + Odd) * G + i % G; }
+};
+
+// Transposes each G x G square of G vectors.
+template <int N, int G, class V>
+INLINE void transpose_squares(V* v) {
+    if constexpr (G > 1) {
+        constexpr std::make_integer_sequence<int, N> lanes;
+        UNROLL for (int round = 1; round < G; round *= 2) {
+            V zipped[G];
+            UNROLL for (int i = 0; i < G / 2; i++) {
+                zipped[2 * i] = shuffle<Zip<N, G, 0>>(v[i], v[i + G / 2], lanes);
+                zipped[2 * i + 1] = shuffle<Zip<N, G, 1>>(v[i], v[i + G / 2], lanes);
+            }
+            UNROLL for (int i = 0; i < G; i++) v[i] = zipped[i];
+        }
+    }
+}
+
+// Transposes N vectors of N lanes: first within 128 bits, where shuffles are cheapest.
+template <int N, class V>
+INLINE void transpose(V* v) {
+    if constexpr (N > 1) {
+        constexpr int GROUPS = sizeof(V) / 16, G = N / GROUPS;
+        constexpr std::make_integer_sequence<int, N> lanes;
+        UNROLL for (int i = 0; i < N; i += G) transpose_squares<N, G>(v + i);
+        UNROLL for (int j = 0; j < G; j++) {
+            UNROLL for (int round = 1; round < GROUPS; round *= 2) {
+                V unzipped[GROUPS];
+                UNROLL for (int i = 0; i < GROUPS / 2; i++) {
+                    V a = v[2 * i * G + j], b = v[(2 * i + 1) * G + j];
+                    unzipped[i] = shuffle<Unzip<G, 0>>(a, b, lanes);
+                    unzipped[i + GROUPS / 2] = shuffle<Unzip<G, 1>>(a, b, lanes);
+                }
+                UNROLL for (int i = 0; i < GROUPS; i++) v[i * G + j] = unzipped[i];
+            }
+        }
+    }
+}
+
+}  // namespace

@@ -1,0 +1,3 @@
+from sppool._cli import main
+
+main()

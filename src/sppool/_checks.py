@@ -1,0 +1,74 @@
+"""Checks of plain arguments, and the limits that they enforce."""
+
+import math
+import operator
+import reprlib
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+MAX_LEVELS = 64
+MAX_AXIS_BINS = 1 << 16
+MAX_BINS = 1 << 24
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Levels: TypeAlias = int | Sequence[int | Sequence[int]] | np.integer[Any] | Array
+Grid: TypeAlias = tuple[int, ...]
+
+
+def integer(name: str, value: Any, least: float = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or has_items(value):
+        raise TypeError(f"{name} must be an integer, not {reprlib.repr(value)}")
+    number = operator.index(value)
+    if not least <= number <= most:
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise ValueError(f"{name} must be {bound}, not {number}")
+    return number
+
+
+def bin_count(name: str, value: Any) -> int:
+    return integer(name, value, most=MAX_AXIS_BINS)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{name}={reprlib.repr(value)} is unknown; use {', '.join(map(repr, choices))}")
+
+
+def has_items(value: Any) -> bool:
+    if isinstance(value, Sequence):
+        return not isinstance(value, str | bytes)
+    return getattr(value, "ndim", 0) > 0
+
+
+def grid(name: str, bins: Any, ndim: int) -> Grid:
+    """Expand a bin count, or one for each axis."""
+    if not has_items(bins):
+        return (bin_count(name, bins),) * ndim
+    if len(bins) != ndim:
+        raise ValueError(
+            f"{name} is {reprlib.repr(bins)}, but the spatial axes number {ndim}; "
+            "give one bin count, or one for each axis"
+        )
+    return tuple(bin_count(name, count) for count in bins)
+
+
+def grids(levels: Any, ndim: int) -> tuple[Grid, ...]:
+    if not has_items(levels):
+        result = (grid("levels", levels, ndim),)
+    elif 1 <= len(levels) <= MAX_LEVELS:
+        result = tuple(grid(f"levels[{i}]", bins, ndim) for i, bins in enumerate(levels))  # type: ignore[assignment]
+    else:
+        raise ValueError(f"levels has {len(levels)} entries; give 1 to {MAX_LEVELS}, as in (4, 2, 1)")
+    if (bins := sum(map(math.prod, result))) > MAX_BINS:
+        raise ValueError(f"levels make {bins} bins a channel; the limit is {MAX_BINS}")
+    return result
+
+
+def thread_bound(threads: Any) -> int | None:
+    if threads is None or (type(threads) is int and threads > 0):
+        return threads
+    return integer("threads", threads)

@@ -1,0 +1,136 @@
+"""Checked bins for any scheme: the right number of them, and none empty."""
+
+import functools
+import itertools
+import operator
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sppool import _checks
+from sppool._schemes import SCHEMES, Edges, Scheme, Window, count_windows, window_edges
+
+Extents = tuple[tuple[int, int, int], ...]
+
+
+def check_scheme(scheme: Any) -> Scheme:
+    return scheme if callable(scheme) else _checks.choice("scheme", scheme, SCHEMES)  # type: ignore[no-any-return]
+
+
+def attempt(size: int, bins: int, name: str) -> tuple[Window | None, Edges, str]:
+    """Return a named scheme's window if it has one, its bins, and what is wrong with them."""
+    if bins > size and name != "adaptive":
+        return None, (), "there are fewer cells than bins"
+    window = SCHEMES[name](size, bins)
+    if not isinstance(window, Window):
+        return None, window, ""
+    # `same` pads unevenly, so the usual count does not apply to it.
+    count = bins if name == "same" else count_windows(size, window)
+    laid = window_edges(size, count, window)
+    if count != bins:
+        return window, laid, f"it would make {count} bins"
+    if laid[0][1] <= 0 or laid[-1][0] >= size:
+        return window, laid, f"its {'first' if laid[0][1] <= 0 else 'last'} bin would be empty"
+    return window, laid, ""
+
+
+def _named(size: int, bins: int, name: str) -> tuple[Window | None, Edges]:
+    window, laid, fault = attempt(size, bins, name)
+    if fault:
+        working = [f'scheme="{other}"' for other in SCHEMES if not attempt(size, bins, other)[2]]
+        raise ValueError(
+            f'scheme="{name}" cannot lay {bins} bins over a size of {size}: {fault}; '
+            f"use {' or '.join(working)}"
+        )
+    return window, laid
+
+
+def _custom(size: int, bins: int, scheme: Callable[[int, int], Iterable[Any]]) -> Edges:
+    answer = scheme(size, bins)
+    call = f"scheme {getattr(scheme, '__name__', 'function')}({size}, {bins})"
+    try:
+        pairs = itertools.islice(answer, bins + 1)
+        laid = tuple((operator.index(start), operator.index(stop)) for start, stop in pairs)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{call} must return (start, stop) pairs of integers, not {reprlib.repr(answer)}"
+        ) from error
+    if len(laid) != bins:
+        count = len(laid) if len(laid) < bins else "too many"
+        raise ValueError(f"{call} returned {count} bins; it must return {bins}")
+    for index, (start, stop) in enumerate(laid):
+        if not 0 <= start < stop <= size:
+            raise ValueError(
+                f"{call} returned ({start}, {stop}) for bin {index}; "
+                f"each bin needs 0 <= start < stop <= {size}"
+            )
+    return laid
+
+
+def _lay(size: int, bins: int, scheme: Scheme) -> tuple[Window | None, Edges]:
+    if isinstance(scheme, str):
+        return _named(size, bins, scheme)
+    return None, _custom(size, bins, scheme)
+
+
+def _extents(size: int, bins: int, scheme: Scheme) -> Extents:
+    window, laid = _lay(size, bins, scheme)
+    if window and scheme == "caffe":
+        return tuple([(start, stop, window.kernel) for start, stop in laid])
+    return tuple([(start, stop, stop - start) for start, stop in laid])
+
+
+_few_extents = functools.lru_cache(2048)(_extents)
+_many_extents = functools.lru_cache(8)(_extents)
+
+
+def extents(size: int, bins: int, scheme: Scheme) -> Extents:
+    """Each bin's start, stop, and the length by which a mean divides."""
+    return (_few_extents if bins <= 32 else _many_extents)(size, bins, scheme)
+
+
+def edges(size: int, bins: int, scheme: Scheme = "solver") -> Edges:
+    """Return each bin's half-open range of cells, clipped to the axis.
+
+    >>> edges(7, 4)
+    ((0, 1), (1, 3), (3, 5), (5, 7))
+    """
+    size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
+    return _lay(size, bins, check_scheme(scheme))[1]
+
+
+def fit_window(size: int, laid: Edges) -> Window | None:
+    """Find a window with which a pooling layer makes exactly these bins."""
+    bins = len(laid)
+    strides = {laid[1][1] - laid[0][1], laid[-1][0] - laid[-2][0]} if bins > 1 else {size}
+    for stride in sorted(strides):
+        padding = (bins - 1) * stride - laid[-1][0]
+        window = Window(laid[0][1] + padding, stride, padding)
+        legal = stride > 0 and 0 <= 2 * padding <= window.kernel
+        if legal and count_windows(size, window) == bins and window_edges(size, bins, window) == laid:
+            return window
+    return None
+
+
+def solve(
+    size: int | Sequence[int], bins: int | Sequence[int], scheme: Scheme = "solver"
+) -> Window:
+    """Return the kernel, stride and padding that lay `bins` bins over an axis or a shape.
+
+    >>> solve(7, 4)
+    Window(kernel=2, stride=2, padding=1)
+    >>> solve((13, 5), 4)
+    Window(kernel=(4, 2), stride=(4, 1), padding=(2, 0))
+    """
+    shape: Any = size
+    if _checks.has_items(shape) and len(shape):
+        axes = zip(shape, _checks.grid("bins", bins, len(shape)), strict=True)
+        return Window(*zip(*(solve(length, count, scheme) for length, count in axes), strict=True))
+    size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
+    window, laid = _lay(size, bins, check_scheme(scheme))
+    if window := window or fit_window(size, laid):
+        return window
+    raise ValueError(
+        f"no one window makes the {bins} bins of scheme={scheme!r} over a size of {size}; "
+        'use edges() for the bins, or scheme="solver" for a window'
+    )

@@ -1,0 +1,171 @@
+"""Levels laid end to end: where each bin goes in a row of output."""
+
+import functools
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sppool import _checks, _core, _geometry
+from sppool._checks import Array, Grid, Levels
+from sppool._schemes import Scheme
+
+REDUCTIONS = ("max", "mean")
+ORDERS = ("level", "channel", "bin")
+
+# These bound scratch memory. A pyramid past them is pooled in several parts.
+MAX_PART_PIECES = 1 << 15
+MAX_PART_AXIS_BINS = 512
+
+
+class Chunk(NamedTuple):
+    """Consecutive bins of one level: a range of them on each axis. Usually the whole level."""
+
+    grid: Grid
+    ranges: tuple[range, ...]
+    level_start: int
+
+
+class Part(NamedTuple):
+    chunks: tuple[Chunk, ...]
+    native: _core.Part
+
+
+def _fits(shapes: Iterable[Iterable[int]]) -> bool:
+    per_axis = [sum(counts) for counts in zip(*shapes, strict=True)]
+    pieces = math.prod(2 * count - 1 for count in per_axis)
+    return max(per_axis) <= MAX_PART_AXIS_BINS and pieces <= MAX_PART_PIECES
+
+
+def _split_level(grid: Grid, level_start: int) -> Iterator[Chunk]:
+    shape = list(grid)
+    for axis in range(len(grid)):
+        while shape[axis] > 1 and not _fits([shape]):
+            shape[axis] = (shape[axis] + 1) // 2
+    by_axis = [
+        [range(start, min(start + step, bins)) for start in range(0, bins, step)]
+        for bins, step in zip(grid, shape, strict=True)
+    ]
+    return (Chunk(grid, ranges, level_start) for ranges in itertools.product(*by_axis))
+
+
+def _chunk_extents(
+    chunks: Sequence[Chunk], scheme: Scheme, axis: int, size: int
+) -> list[tuple[int, int, int]]:
+    found: list[tuple[int, int, int]] = []
+    for grid, ranges, _ in chunks:
+        found += _geometry.extents(size, grid[axis], scheme)[ranges[axis].start : ranges[axis].stop]
+    return found
+
+
+class Pyramid:
+    """Checked options, and the parts in which the kernel pools them."""
+
+    def __init__(self, levels: Levels, ndim: int, reduce: str, scheme: Scheme, order: str) -> None:
+        self.grids = _checks.grids(levels, ndim)
+        self.mean = _checks.choice("reduce", reduce, REDUCTIONS) == "mean"
+        self.order = _checks.choice("order", order, ORDERS)
+        self.scheme = _geometry.check_scheme(scheme)
+        if not isinstance(self.scheme, Hashable):
+            self.scheme = functools.partial(self.scheme)
+        *self.level_starts, self.bins = itertools.accumulate(map(math.prod, self.grids), initial=0)
+        # All but the largest pyramids keep their parts, and so their plans.
+        self._parts = list(self._make_parts()) if self.bins <= 1 << 17 else None
+
+    def parts(self) -> Iterable[Part]:
+        return self._parts or self._make_parts()
+
+    def check_size(self, axis: int, size: int) -> None:
+        for grid in self.grids:
+            _geometry.extents(size, grid[axis], self.scheme)
+
+    def _make_parts(self) -> Iterator[Part]:
+        chunks: list[Chunk] = []
+        for grid, level_start in zip(self.grids, self.level_starts, strict=True):
+            for chunk in _split_level(grid, level_start):
+                if not _fits(map(len, each.ranges) for each in [*chunks, chunk]):
+                    yield self._make_part(chunks)
+                    chunks = []
+                chunks.append(chunk)
+        yield self._make_part(chunks)
+
+    def _make_part(self, chunks: Sequence[Chunk]) -> Part:
+        levels = [(tuple(map(len, chunk.ranges)), *self._place(chunk)) for chunk in chunks]
+        extents = functools.partial(_chunk_extents, chunks, self.scheme)
+        return Part(tuple(chunks), _core.Part(levels, extents, self.mean, self.order == "bin"))
+
+    def _place(self, chunk: Chunk) -> tuple[int, int, int]:
+        """With C channels, the chunk starts at a + b * C, and each further channel c later."""
+        first = 0
+        for bins, bin_range in zip(chunk.grid, chunk.ranges, strict=True):
+            first = first * bins + bin_range.start
+        if self.order == "level":
+            return first, chunk.level_start, math.prod(chunk.grid)
+        if self.order == "channel":
+            return chunk.level_start + first, 0, self.bins
+        return 0, chunk.level_start + first, 1
+
+    def result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        if self.mean and dtype.kind != "f":
+            return np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
+        return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+@functools.lru_cache(64, typed=True)  # typed, as 2.0 and True equal integers but are refused
+def _known_pyramid(ndim: int, reduce: str, scheme: Scheme, order: str, *levels: Any) -> Pyramid:
+    return Pyramid(levels, ndim, reduce, scheme, order)
+
+
+def get_pyramid(levels: Any, ndim: int, reduce: str, scheme: Scheme, order: str) -> Pyramid:
+    if type(levels) is not tuple or len(levels) > _checks.MAX_LEVELS:
+        levels = _checks.grids(levels, ndim)
+    try:
+        return _known_pyramid(ndim, reduce, scheme, order, *levels)
+    except TypeError:  # something is unhashable, or wrong in a way that this reports again
+        pass
+    return Pyramid(levels, ndim, reduce, scheme, order)
+
+
+def _plain_pyramid(levels: Levels, ndim: int, order: str = "level") -> Pyramid:
+    return get_pyramid(levels, _checks.integer("ndim", ndim, most=3), "max", "solver", order)
+
+
+def output_size(channels: int, levels: Levels = (4, 2, 1), *, ndim: int = 2) -> int:
+    """Return the length of one pooled vector, for maps with `ndim` spatial axes.
+
+    >>> output_size(256, (4, 2, 1))
+    5376
+    """
+    return _checks.integer("channels", channels, least=0) * _plain_pyramid(levels, ndim).bins
+
+
+def split(
+    y: Any, levels: Levels = (4, 2, 1), *, order: str = "level", ndim: int = 2
+) -> list[Array]:
+    """Return a view of pooled vectors for each level, shaped (N, C, *grid).
+
+    >>> [level.shape for level in split(np.zeros((8, 15)), (2, 1))]
+    [(8, 3, 2, 2), (8, 3, 1, 1)]
+    """
+    pyramid = _plain_pyramid(levels, ndim, order)
+    y = np.asarray(y)
+    if y.ndim == 0 or y.shape[-1] % pyramid.bins:
+        raise ValueError(
+            f"y has shape {y.shape}, but with levels={levels!r} and ndim={ndim} its last axis "
+            f"would be a multiple of {pyramid.bins}; pass the levels that made it"
+        )
+    rows, channels = y.shape[:-1], y.shape[-1] // pyramid.bins
+    views = []
+    for grid, start in zip(pyramid.grids, pyramid.level_starts, strict=True):
+        stop = start + math.prod(grid)
+        if order == "channel":
+            level = y.reshape(*rows, channels, pyramid.bins)[..., start:stop]
+        else:
+            level = y[..., start * channels : stop * channels]
+        if order == "bin":
+            views.append(np.moveaxis(level.reshape(*rows, *grid, channels), -1, len(rows)))
+        else:
+            views.append(level.reshape(*rows, channels, *grid))
+    return views

@@ -1,0 +1,250 @@
+# Plans: how to pool maps of one size.
+#
+# Each axis is cut at the edges of all levels. The map is read once, into a grid with a slot for
+# each piece (or, on small planes, each cell), and a program builds the bins from the grid.
+
+from libcpp.algorithm cimport sort, unique
+from libcpp.utility cimport pair
+
+cdef enum Walk:
+    FLAT    # small planes, transposed whole
+    BANDS   # larger planes, whose rows are merged between cuts and then transposed
+    STRIPS  # long rows, merged into strips in the order of memory
+    PIECES  # many channels last, merged straight into the grid
+
+cdef enum:
+    MAX_SMALL_PLANE = 1024     # cells, for FLAT and BANDS
+    MAX_SPAN = 2048            # cells of a strip
+    CELLS_PER_UNIT = 1 << 18   # a huge map is cut further, for threads to share
+    MAX_GRID = 1 << 14         # slots, past which it is not
+    MAX_CACHED_BYTES = 8 << 20
+
+
+# Pieces of a row that share a strip. A wide piece is alone, wrapped into rows of `wrap` cells,
+# and what is left over follows them in the strip.
+cdef struct Span:
+    Py_ssize_t first_piece, pieces, start, width, wrap, strip_width
+
+
+@cython.final
+cdef class Plan:
+    """Axes are in a Map's order."""
+
+    cdef Walk walk
+    cdef Program program
+    cdef vector[vector[Py_ssize_t]] cuts
+    cdef Py_ssize_t pieces[3]
+    cdef vector[Span] spans
+    cdef vector[Py_ssize_t] widths  # of each piece in its strip
+    cdef Py_ssize_t longest_strip
+    cdef double cells
+
+    cdef inline Py_ssize_t length(self, int axis) noexcept nogil:
+        return self.cuts[axis].back() - self.cuts[axis].front()
+
+    cdef inline Py_ssize_t width(self, int axis, Py_ssize_t piece) noexcept nogil:
+        return self.cuts[axis][piece + 1] - self.cuts[axis][piece]
+
+    cdef int cut(self, int axis, const Extent* extents, Py_ssize_t count) except -1:
+        cdef vector[Py_ssize_t]* cuts = &self.cuts[axis]
+        cdef Py_ssize_t i
+        cuts.reserve(2 * count)
+        for i in range(count):
+            cuts.push_back(extents[i].start)
+            cuts.push_back(extents[i].stop)
+        sort(cuts.begin(), cuts.end())
+        cuts.erase(unique(cuts.begin(), cuts.end()), cuts.end())
+        self.pieces[axis] = cuts.size() - 1
+        return 0
+
+    cdef int cut_into_units(self) except -1:
+        # By size alone, so that the thread count cannot change the order of a sum.
+        cdef double share = self.cells / CELLS_PER_UNIT
+        cdef Py_ssize_t units = <Py_ssize_t>min(max(min(share, 16), share / 64), 1024)
+        cdef Py_ssize_t axis, piece, i, parts, longest, wanted, grid
+        cdef vector[Py_ssize_t] finer
+        for axis in range(3):
+            grid = self.pieces[0] * self.pieces[1] * self.pieces[2]
+            wanted = min(units, MAX_GRID * self.pieces[axis] // grid) if units > 1 else 1
+            if wanted <= 1:
+                break
+            longest = ceil_div(self.length(axis), wanted)
+            finer.assign(1, self.cuts[axis].front())
+            for piece in range(self.pieces[axis]):
+                parts = max(1, (self.width(axis, piece) + longest // 2) // longest)
+                for i in range(parts - 1, -1, -1):
+                    finer.push_back(self.cuts[axis][piece + 1]
+                                    - i * (self.width(axis, piece) // parts))
+            self.cuts[axis] = finer
+            self.pieces[axis] = finer.size() - 1
+            units //= self.pieces[axis]
+        return 0
+
+    cdef int find_spans(self) except -1:
+        # Wrapping saves transposes, which only matter where few rows share a strip.
+        cdef double rows = <double>self.length(0) * self.length(1) / self.pieces[0] / self.pieces[1]
+        cdef Py_ssize_t piece, width, wrap
+        cdef Span* last = NULL
+        for piece in range(self.pieces[2]):
+            width = self.width(2, piece)
+            wrap = min(max(width // 128, 1), 16) * 16 if width >= min(64 * rows, MAX_SPAN) else 0
+            if wrap or last == NULL or last.wrap or last.width + width > MAX_SPAN:
+                self.spans.push_back(Span(piece, 0, self.cuts[2][piece], 0, wrap, 0))
+                last = &self.spans.back()
+            last.pieces += 1
+            last.width += width
+            self.widths.push_back(wrap + width % wrap if wrap else width)
+            last.strip_width += self.widths.back()
+            self.longest_strip = max(self.longest_strip, last.strip_width)
+        return 0
+
+    cdef Walk choose_walk(self, const Map* m) noexcept:
+        if m.kind == CHANNELS_LAST or self.cells == 0:
+            return PIECES
+        if m.kind == INTERLEAVED or self.cells > MAX_SMALL_PLANE:
+            return STRIPS
+        cdef Py_ssize_t lanes = m.loops.lanes
+        cdef Py_ssize_t row_squares = ceil_div(self.length(2), lanes)
+        if self.length(2) >= 64 * self.pieces[2]:
+            return STRIPS
+        if (self.cells == <double>m.sizes[0] * m.sizes[1] * m.sizes[2]
+                and (m.staged or is_dense(m))
+                and 3 * ceil_div(<Py_ssize_t>self.cells, lanes)
+                <= self.length(0) * row_squares * (2 * self.pieces[1] + self.length(1) // 2)):
+            return FLAT
+        return BANDS
+
+    cdef inline bint keeps_cells(self, int axis) noexcept nogil:
+        """Whether the grid has a slot for each cell along an axis, rather than each piece."""
+        return self.walk == FLAT or (self.walk == BANDS and axis != 1)
+
+    cdef int write_program(self, Part part, const Map* m, const Extent** extents) except -1:
+        cdef Program program = Program.__new__(Program)
+        cdef Lattices lattices = Lattices.__new__(Lattices)
+        cdef Lattice grid, pieces
+        cdef vector[Extent] own
+        cdef Py_ssize_t[3] strides
+        cdef Py_ssize_t axis, named, i, z, y, x, stride = m.loops.slot_bytes
+        own.reserve(<size_t>min(self.cells, MAX_SMALL_PLANE) + 3
+                    + self.pieces[0] + self.pieces[1] + self.pieces[2])
+        for axis in range(2, -1, -1):
+            named = m.axes[axis]
+            pieces.extents[named], pieces.counts[named] = own.data() + own.size(), self.pieces[axis]
+            for i in range(self.pieces[axis]):
+                own.push_back(Extent(self.cuts[axis][i], self.cuts[axis][i + 1], 0))
+            grid.extents[named], grid.counts[named] = pieces.extents[named], pieces.counts[named]
+            if self.keeps_cells(axis):
+                grid.extents[named], grid.counts[named] = own.data() + own.size(), self.length(axis)
+                for i in range(self.cuts[axis].front(), self.cuts[axis].back()):
+                    own.push_back(Extent(i, i + 1, 0))
+            strides[named] = stride
+            stride *= grid.counts[named]
+
+        self.program = lattices.program = program
+        program.mean, program.slot_bytes = part.mean, m.loops.slot_bytes
+        program.used_bytes = program.slot_bytes + stride
+        grid.first_slot = 0
+        for z in range(grid.counts[0]):
+            for y in range(grid.counts[1]):
+                for x in range(grid.counts[2]):
+                    lattices.slots.push_back(
+                        program.slot_bytes + z * strides[0] + y * strides[1] + x * strides[2])
+        lattices.known.push_back(grid)
+        if self.keeps_cells(2):
+            lattices.derive(&pieces, &grid)
+            lattices.known.erase(lattices.known.begin())
+        add_levels(lattices, part, extents)
+        # A transpose writes whole squares, past the end of the grid.
+        program.used_bytes = max(program.used_bytes, stride + m.loops.lanes * program.slot_bytes)
+        return 0
+
+
+cdef int add_levels(Lattices lattices, Part part, const Extent** extents) except -1:
+    cdef vector[Lattice] levels
+    cdef vector[pair[Py_ssize_t, Py_ssize_t]] finest_first
+    cdef Lattice level
+    cdef Py_ssize_t i, axis, z, y, x
+    for axis in range(3):
+        level.extents[axis], level.counts[axis] = extents[axis], 0
+    for i in range(<Py_ssize_t>part.levels.size()):
+        for axis in range(3):
+            level.extents[axis] += level.counts[axis]
+            level.counts[axis] = part.levels[i].counts[axis]
+        levels.push_back(level)
+        finest_first.push_back(pair[Py_ssize_t, Py_ssize_t](-part.levels[i].bins, i))
+    sort(finest_first.begin(), finest_first.end())
+    for entry in finest_first:
+        levels[entry.second].first_slot = lattices.build(levels[entry.second])
+
+    for level in levels:
+        i = level.first_slot
+        for z in range(level.counts[0]):
+            for y in range(level.counts[1]):
+                for x in range(level.counts[2]):
+                    lattices.program.bins.push_back(lattices.slots[i])
+                    lattices.program.divisors.push_back(
+                        level.extents[0][z].weight * level.extents[1][y].weight
+                        * level.extents[2][x].weight)
+                    i += 1
+    return 0
+
+
+cdef Plan make_plan(Part part, const Map* m, const Extent* extents):
+    """`extents` lists the bins of the part's first axis level by level, then the next axis."""
+    cdef Plan plan = Plan.__new__(Plan)
+    cdef vector[Extent] unit = vector[Extent](part.levels.size(), Extent(0, 1, 1))
+    cdef const Extent* by_axis[3]
+    cdef Py_ssize_t[3] counts = [0, 0, 0]
+    cdef int axis
+    for axis in range(3):
+        for level in part.levels:
+            counts[axis] += level.counts[axis]
+        if axis < 3 - part.ndim:
+            by_axis[axis] = unit.data()
+        else:
+            by_axis[axis] = extents
+            extents += counts[axis]
+
+    plan.cuts.resize(3)
+    plan.cells = 1
+    for axis in range(3):
+        plan.cut(axis, by_axis[m.axes[axis]], counts[m.axes[axis]])
+        plan.cells *= plan.length(axis)
+    plan.walk = plan.choose_walk(m)
+    plan.cut_into_units()
+    if plan.walk == STRIPS:
+        plan.find_spans()
+    plan.write_program(part, m, by_axis)
+    return plan
+
+
+cdef dict cached_plans = {}
+cdef Py_ssize_t cached_bytes = 0
+
+
+cdef Plan find_plan(Part part, const Map* m):
+    global cached_bytes
+    cdef Py_ssize_t traits = m.loops.slot_bytes * 32 + m.loops.lanes
+    traits = ((traits * 3 + m.axes[0]) * 3 + m.axes[1]) * 3 + m.kind
+    key = (part, m.sizes[0], m.sizes[1], m.sizes[2], traits * 2 + (m.staged or is_dense(m)))
+    known = cached_plans.get(key)
+    if known is not None:
+        return <Plan>known
+
+    cdef vector[Extent] extents
+    cdef Extent extent
+    cdef Py_ssize_t[3] sizes
+    cdef int axis
+    for axis in range(3):
+        sizes[m.axes[axis]] = m.sizes[axis]
+    for axis in range(part.ndim):
+        for extent.start, extent.stop, extent.weight in part.extents(
+                axis, sizes[3 - part.ndim + axis]):
+            extents.push_back(extent)
+    cdef Plan plan = make_plan(part, m, extents.data())
+    if cached_bytes > MAX_CACHED_BYTES:
+        cached_plans.clear()
+        cached_bytes = 0
+    cached_plans[key] = plan
+    cached_bytes += plan.program.weight()
+    return plan

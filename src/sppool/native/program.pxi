@@ -1,0 +1,175 @@
+# Programs: the steps that turn a grid of slots into bins.
+
+# The cells of a bin along one axis, and how many of them a mean counts.
+cdef struct Extent:
+    int64_t start, stop, weight
+
+
+# Some bins of one level, and their place in a row of output, in elements.
+cdef struct Level:
+    Py_ssize_t counts[3]
+    Py_ssize_t bins
+    Py_ssize_t offset, offset_per_channel, channel_stride
+
+
+@cython.final
+cdef class Part:
+    """Levels that are pooled in one pass. `extents(axis, size)` lists their bins on an axis."""
+
+    cdef vector[Level] levels
+    cdef int ndim
+    cdef bint mean, channels_fastest
+    cdef object extents
+
+    def __init__(self, levels, extents, bint mean, bint channels_fastest):
+        cdef Level level
+        self.extents, self.mean, self.channels_fastest = extents, mean, channels_fastest
+        for counts, level.offset, level.offset_per_channel, level.channel_stride in levels:
+            self.ndim = len(counts)
+            level.counts = (1,) * (3 - self.ndim) + counts
+            level.bins = level.counts[0] * level.counts[1] * level.counts[2]
+            self.levels.push_back(level)
+
+
+@cython.final
+cdef class Program:
+    """Steps, and the bins that they leave. Slot 0 holds zero."""
+
+    cdef vector[Step] steps
+    cdef vector[uint32_t] bins
+    cdef vector[double] divisors
+    cdef Py_ssize_t slot_bytes, used_bytes
+    cdef bint mean
+
+    cdef uint32_t merge(self, const uint32_t* terms, Py_ssize_t count) except? 0:
+        """Add steps that merge the slots `terms`; return the slot of the result."""
+        if count < 2:
+            return terms[0] if count else 0
+        cdef Step step
+        cdef Py_ssize_t source, taken = 1
+        cdef uint32_t harmless = 0 if self.mean else terms[0]
+        step.to, step.sources[0] = self.used_bytes, terms[0]
+        self.used_bytes += self.slot_bytes
+        while taken < count:
+            for source in range(1, 4):
+                step.sources[source] = terms[taken] if taken < count else harmless
+                taken += 1
+            self.steps.push_back(step)
+            step.sources[0] = step.to
+        return step.to
+
+    cdef Py_ssize_t weight(self) noexcept:
+        """Roughly the memory held, in bytes."""
+        return 1024 + self.steps.capacity() * sizeof(Step) + self.bins.capacity() * 64
+
+
+# A product of extents along three axes, each box of which is already merged into a slot.
+cdef struct Lattice:
+    const Extent* extents[3]
+    Py_ssize_t counts[3]
+    Py_ssize_t first_slot  # in Lattices.slots, row-major
+
+
+# Consecutive extents of a lattice that make up a larger one.
+cdef struct Cover:
+    Py_ssize_t first, count
+
+
+cdef Cover find_cover(const Extent* pieces, Py_ssize_t count, Extent whole,
+                      bint disjoint) noexcept nogil:
+    """A count of -1 means none was found. Only sorted pieces are sure to be searched in full."""
+    cdef Py_ssize_t middle, first = 0, last = count
+    while first < last:
+        middle = (first + last) // 2
+        if pieces[middle].start < whole.start:
+            first = middle + 1
+        else:
+            last = middle
+    cdef int64_t reached = whole.start
+    while reached < whole.stop:
+        if (last == count or not whole.start <= pieces[last].start <= reached
+                or not reached <= pieces[last].stop <= whole.stop
+                or pieces[last].start == pieces[last].stop
+                or (disjoint and pieces[last].start != reached)):
+            return Cover(0, -1)
+        reached = pieces[last].stop
+        last += 1
+    return Cover(first, last - first)
+
+
+@cython.final
+cdef class Lattices:
+    """Writes a program, building each new lattice from the known one that needs fewest terms."""
+
+    cdef Program program
+    cdef vector[Lattice] known
+    cdef vector[uint32_t] slots, terms
+    cdef vector[Cover] covers
+
+    cdef double count_terms(self, const Lattice* wanted, const Lattice* source) except? -1:
+        """Fill `covers`, axis after axis. -1 if the source does not fit."""
+        cdef Cover cover
+        cdef Py_ssize_t axis, i, along_axis
+        cdef double total = 1
+        self.covers.clear()
+        for axis in range(3):
+            along_axis = 0
+            for i in range(wanted.counts[axis]):
+                if wanted.extents[axis] == source.extents[axis]:
+                    cover = Cover(i, 1)
+                else:
+                    cover = find_cover(source.extents[axis], source.counts[axis],
+                                       wanted.extents[axis][i], self.program.mean)
+                if cover.count < 0:
+                    return -1
+                self.covers.push_back(cover)
+                along_axis += cover.count
+            total *= along_axis
+        return total
+
+    cdef Py_ssize_t build(self, Lattice wanted) except -1:
+        """Return where its slots start."""
+        cdef Lattice source
+        cdef Py_ssize_t i, axis
+        cdef double terms, fewest = -1
+        for i in range(<Py_ssize_t>self.known.size()):
+            terms = self.count_terms(&wanted, &self.known[i])
+            if terms >= 0 and (fewest < 0 or terms < fewest):
+                fewest, source = terms, self.known[i]
+
+        # Bins that overlap heavily are far cheaper to merge one axis at a time.
+        cdef Lattice partly = source
+        cdef double boxes = source.counts[0] * source.counts[1] * source.counts[2]
+        if fewest > 3 * boxes + 4 * wanted.counts[0] * wanted.counts[1] * wanted.counts[2]:
+            for axis in range(2, 0, -1):
+                partly.extents[axis] = wanted.extents[axis]
+                partly.counts[axis] = wanted.counts[axis]
+                self.derive(&partly, &source)
+                source = partly
+        self.derive(&wanted, &source)
+        return wanted.first_slot
+
+    cdef int derive(self, Lattice* wanted, const Lattice* source) except -1:
+        self.count_terms(wanted, source)
+        cdef const Cover* layers = self.covers.data()
+        cdef const Cover* rows = layers + wanted.counts[0]
+        cdef const Cover* columns = rows + wanted.counts[1]
+        cdef Py_ssize_t z, y, x
+        wanted.first_slot = self.slots.size()
+        for z in range(wanted.counts[0]):
+            for y in range(wanted.counts[1]):
+                for x in range(wanted.counts[2]):
+                    self.slots.push_back(self.merge_box(source, layers[z], rows[y], columns[x]))
+        self.known.push_back(wanted[0])
+        return 0
+
+    cdef uint32_t merge_box(self, const Lattice* source, Cover layers, Cover rows,
+                            Cover columns) except? 0:
+        cdef Py_ssize_t z, y, x, row
+        self.terms.clear()
+        for z in range(layers.first, layers.first + layers.count):
+            for y in range(rows.first, rows.first + rows.count):
+                row = source.first_slot + (z * source.counts[1] + y) * source.counts[2]
+                for x in range(columns.first, columns.first + columns.count):
+                    self.terms.push_back(self.slots[row + x])
+        return self.program.merge(self.terms.data(), self.terms.size())
