@@ -1,0 +1,239 @@
+"""The peers. Each takes a case and its (N, C, *spatial) array, and returns the call to time."""
+
+import importlib.util
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+import torch.nn.functional as F
+from numpy_peer import pool as numpy_pool
+from onnx import helper
+
+import sppool
+
+if importlib.util.find_spec("openvino_telemetry"):
+    raise ImportError("OpenVINO would report its use; run `pip uninstall openvino-telemetry`")
+
+import openvino
+import openvino.opset14 as ops
+
+onnxruntime.set_default_logger_severity(4)
+
+
+class Unsupported(Exception):
+    """The peer has no operator for this case."""
+
+
+def native(x):
+    return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder())
+
+
+def numpy_peer(case, x, threads):
+    edges = [[sppool.edges(size, bins, case.scheme) for size in x.shape[2:]] for bins in case.levels]
+    return lambda: numpy_pool(x, edges, case.reduce, case.scheme == "caffe", case.order)
+
+
+def torch_level(case, shape, bins):
+    kind = f"{'max' if case.reduce == 'max' else 'avg'}_pool{len(shape)}d"
+    if case.scheme == "adaptive":
+        return lambda x, pool=getattr(F, f"adaptive_{kind}"): pool(x, bins)
+    window = sppool.solve(shape, bins, case.scheme)
+    extra = {"ceil_mode": case.scheme == "same"}
+    if case.reduce == "mean":
+        extra["count_include_pad"] = case.scheme == "caffe"
+    return lambda x, pool=getattr(F, kind): pool(x, *window, **extra)
+
+
+def torch_model(case, shape, reduce_whole):
+    """PyTorch can pool the one-bin level, or reduce it; either may be the faster."""
+    axes = tuple(range(2, 2 + len(shape)))
+    whole = torch.amax if case.reduce == "max" else torch.mean
+    pools = [
+        (lambda x: whole(x, axes, True)) if bins == 1 and reduce_whole else torch_level(case, shape, bins)
+        for bins in case.levels
+    ]
+
+    def model(x):
+        if case.reduce == "mean" and not x.is_floating_point():
+            x = x.float() if x.itemsize <= 2 else x.double()
+        if case.order == "channel":
+            return torch.cat([pool(x).flatten(2) for pool in pools], 2).flatten(1)
+        if case.order == "bin":
+            return torch.cat([pool(x).movedim(1, -1).flatten(1) for pool in pools], 1)
+        return torch.cat([pool(x).flatten(1) for pool in pools], 1)
+
+    return model
+
+
+def torch_input(case, x, channels_last):
+    """A clean array is handed over in the format under test, and that costs nothing."""
+    if case.memory in ("swapped", "cropped"):
+        if channels_last:
+            return lambda: torch.from_numpy(native(x)).movedim(1, -1).contiguous().movedim(-1, 1)
+        return lambda: torch.from_numpy(native(x))
+    tensor = torch.from_numpy(x)
+    tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else tensor.contiguous()
+    return lambda: tensor
+
+
+def torch_peer(channels_last, reduce_whole):
+    def prepare(case, x, threads):
+        model = torch_model(case, x.shape[2:], reduce_whole)
+        tensor = torch_input(case, x, channels_last)
+        if case.call not in ("gradient", "layer"):
+            return lambda: model(tensor())
+        if reduce_whole and case.reduce == "max":
+            raise Unsupported  # amax shares its gradient among ties
+        return training_step(model, tensor)
+
+    return prepare
+
+
+def training_step(model, tensor):
+    grad = torch.ones_like(model(tensor()))
+
+    def step():
+        x = tensor().detach().requires_grad_()
+        return torch.autograd.grad(model(x), x, grad)[0]
+
+    return step
+
+
+def feed(case, x):
+    """The graph engines take an array as it lies in memory."""
+    stored = np.moveaxis(x, 1, -1) if case.memory == "last" else x
+    if stored.flags.c_contiguous and x.dtype.isnative:
+        return lambda: stored
+    return lambda: np.ascontiguousarray(stored, x.dtype.newbyteorder("="))
+
+
+def onnx_level(case, shape, bins):
+    kind = "MaxPool" if case.reduce == "max" else "AveragePool"
+    if case.call == "boxes":
+        return "MaxRoiPool", {"pooled_shape": [bins, bins], "spatial_scale": 1 / 16}
+    if bins == 1:
+        return f"Global{kind}", {}
+    try:
+        kernel, stride, padding = sppool.solve(shape, bins, case.scheme)
+    except ValueError as error:
+        raise Unsupported from error
+    after = [
+        max((bins - 1) * s + k - size - p, p)
+        for size, k, s, p in zip(shape, kernel, stride, padding, strict=True)
+    ]
+    attributes = {"kernel_shape": kernel, "strides": stride, "pads": [*padding, *after]}
+    if case.reduce == "mean":
+        attributes["count_include_pad"] = int(case.scheme == "caffe")
+    return kind, attributes
+
+
+def onnx_model(case, x, inputs):
+    nodes = []
+
+    def add(kind, *sources, **attributes):
+        nodes.append(helper.make_node(kind, sources, [f"t{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    maps = "x"
+    if case.memory == "last":
+        maps = add("Transpose", maps, perm=[0, x.ndim - 1, *range(1, x.ndim - 1)])
+    if case.reduce == "mean" and x.dtype.kind != "f":
+        maps = add("Cast", maps, to=onnx.TensorProto.FLOAT)
+    levels = []
+    for bins in case.levels:
+        kind, attributes = onnx_level(case, x.shape[2:], bins)
+        level = add(kind, maps, *list(inputs)[1:], **attributes)
+        if case.order == "bin":
+            level = add("Transpose", level, perm=[0, *range(2, x.ndim), 1])
+        levels.append(add("Flatten", level, axis=2 if case.order == "channel" else 1))
+    described = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in inputs.items()
+    ]
+    output = helper.make_empty_tensor_value_info(add("Concat", *levels, axis=1))
+    graph = helper.make_graph(nodes, "spp", described, [output])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    return model.SerializeToString()
+
+
+def graph_inputs(case, x):
+    if case.call in ("gradient", "layer"):
+        raise Unsupported
+    array, boxes = feed(case, x), {"boxes": case.box_table()} if case.boxes else {}
+    return lambda: {"x": array(), **boxes}
+
+
+def onnxruntime_peer(bound):
+    def prepare(case, x, threads):
+        inputs = graph_inputs(case, x)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        model = onnx_model(case, x, inputs())
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        if not bound:
+            return lambda: session.run(None, inputs())[0]
+        if case.memory in ("swapped", "cropped"):
+            raise Unsupported
+        binding, held, y = session.io_binding(), inputs(), session.run(None, inputs())[0]
+        for name, array in held.items():
+            binding.bind_cpu_input(name, array)
+        output = session.get_outputs()[0].name
+        binding.bind_output(output, "cpu", 0, y.dtype.type, y.shape, y.ctypes.data)
+        return lambda held=held: session.run_with_iobinding(binding) or y
+
+    return prepare
+
+
+def openvino_model(case, x, inputs):
+    """Its own operators for adaptive bins and boxes, which are faster or which ONNX lacks."""
+    parameters = [ops.parameter(a.shape, a.dtype, name=name) for name, a in inputs.items()]
+    maps = parameters[0]
+    if case.memory == "last":
+        maps = ops.transpose(maps, [0, x.ndim - 1, *range(1, x.ndim - 1)])
+    if case.reduce == "mean" and x.dtype.kind != "f":
+        maps = ops.convert(maps, "f32")
+    levels = []
+    for bins in case.levels:
+        grid = np.full(x.ndim - 2, bins)
+        if case.boxes:
+            level = ops.roi_pooling(maps, parameters[1], grid.tolist(), 1 / 16, "max")
+        elif case.reduce == "max":
+            level = ops.adaptive_max_pool(maps, grid).output(0)
+        else:
+            level = ops.adaptive_avg_pool(maps, grid)
+        if case.order == "bin":
+            level = ops.transpose(level, [0, *range(2, x.ndim), 1])
+        levels.append(ops.reshape(level, [0, 0, -1] if case.order == "channel" else [0, -1], True))
+    return openvino.Model([ops.concat(levels, -1)], parameters)
+
+
+def openvino_peer(own_operators):
+    def prepare(case, x, threads):
+        inputs, core = graph_inputs(case, x), openvino.Core()
+        if own_operators and not (case.boxes or case.scheme == "adaptive"):
+            raise Unsupported
+        if own_operators:
+            model = openvino_model(case, x, inputs())
+        else:
+            model = core.read_model(onnx_model(case, x, inputs()))
+        config = {
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": "f32",
+            "PERFORMANCE_HINT": "LATENCY",
+            "ENABLE_CPU_PINNING": False,
+        }
+        request = core.compile_model(model, "CPU", config).create_infer_request()
+        return lambda: request.infer(inputs(), share_inputs=True, share_outputs=True)[0]
+
+    return prepare
+
+
+# Where a peer can be used in several ways, the table shows the fastest.
+PEERS = {
+    "numpy": [numpy_peer],
+    "torch": [torch_peer(False, False), torch_peer(False, True)],
+    "torch-last": [torch_peer(True, False), torch_peer(True, True)],
+    "onnxruntime": [onnxruntime_peer(False), onnxruntime_peer(True)],
+    "openvino": [openvino_peer(False), openvino_peer(True)],
+}
