@@ -44,7 +44,7 @@ class BuildExt(build_ext):
         if self.compiler.compiler_type == "msvc":
             flags = ["/std:c++17"]
         else:
-            flags = ["-std=c++17", "-O2", "-g0", "-fvisibility=hidden"]
+            flags = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden"]
         extension.extra_compile_args = list(flags)
 
         targets: dict[str, list[str]] = {"baseline": []}

@@ -20,8 +20,7 @@ constexpr Loops make_loops() {
     loops.merge_runs = merge_runs<Slots>;
     loops.merge_pairs = merge_pairs<Slots>;
     loops.combine = combine<Slots>;
-    if constexpr (R::ROUTES) loops.store = route<R>;
-    else loops.store = store<R, false>;
+    loops.store = store<R, false>;
     if constexpr (R::DIVIDES && std::is_floating_point_v<typename R::Cell>) {
         loops.share = share<R>;
         loops.uncombine = uncombine<Slots>;

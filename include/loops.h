@@ -1,6 +1,7 @@
 // What the Cython driver sees of the inner loops.
 //
 // A slot is one vector of partial results, and each of its lanes belongs to another plane.
+// With more planes than lanes, each further vector of them has its slots `step` further on.
 // Strides and slot positions are in bytes.
 #pragma once
 #include <cstddef>
@@ -15,6 +16,13 @@ struct Rows {
     const char* origin;  // cell 0 of the array, from which an argmax counts
     const char* end;     // a vector may read past its row, but never past this
     ptrdiff_t ahead;     // how far on lie the cells worth prefetching
+};
+
+// Planes to transpose. Their rows come in bands of the given heights.
+struct Planes {
+    ptrdiff_t count, stride;
+    const ptrdiff_t* heights;
+    ptrdiff_t bands;
 };
 
 // Merges four slots into one.
@@ -43,18 +51,18 @@ constexpr ptrdiff_t MAX_FOLDED_ROWS = 128;
 struct Loops {
     ptrdiff_t lanes, slot_bytes;
     void (*fold)(char* to, ptrdiff_t step, const Rows*, bool fresh);
-    void (*gather)(char* to, const Rows*, ptrdiff_t lanes, ptrdiff_t lane_stride);
-    void (*gather_folded)(char* to, const Rows*, ptrdiff_t lanes, ptrdiff_t lane_stride);
+    void (*gather)(char* to, ptrdiff_t step, const Rows*, const Planes*);
+    void (*gather_folded)(char* to, ptrdiff_t step, const Rows*, const Planes*);
     void (*pick)(char* to, const Rows*);
     void (*merge_runs)(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths,
                        ptrdiff_t count);
     void (*merge_pairs)(char* to, const char* from, ptrdiff_t distance, ptrdiff_t count);
-    void (*combine)(char* slots, const Step*, ptrdiff_t count);
-    void (*store)(const Target*, const char* slots, const Bins*);
+    void (*combine)(char* slots, ptrdiff_t step, ptrdiff_t vectors, const Step*, ptrdiff_t count);
+    void (*store)(const Target*, const char* slots, ptrdiff_t step, const Bins*);
     // Only for the gradient of a mean.
     void (*share)(char* slots, const Target*, const Bins*);
     void (*uncombine)(char* slots, const Step*, ptrdiff_t count);
-    void (*add)(const Target*, const char* slots, const Bins*);
+    void (*add)(const Target*, const char* slots, ptrdiff_t step, const Bins*);
 };
 
 enum Reduction { MAX, MEAN, ARGMAX, ARGMAX_64 };

@@ -37,12 +37,24 @@ void merge_pairs(char* to, const char* from, ptrdiff_t distance, ptrdiff_t count
 }
 
 // Runs a list of steps. They all have four sources, so no branch depends on the geometry.
-template <class R>
-void combine(char* slots, const Step* steps, ptrdiff_t count) {
-    for (const Step* step = steps; step < steps + count; step++) {
-        const uint32_t* from = step->sources;
-        put(slots + step->to, merge_four<R>(slots + from[0], slots + from[1], slots + from[2], slots + from[3]));
+template <class R, int VECTORS>
+INLINE void combine_vectors(char* slots, ptrdiff_t apart, const Step* steps, ptrdiff_t count) {
+    for (ptrdiff_t i = 0; i < count; i++) {
+        // Loads are the bottleneck, so fetch the sources in pairs.
+        auto ab = load<uint64_t>(steps[i].sources), cd = load<uint64_t>(steps[i].sources + 2);
+        size_t to = steps[i].to;
+        UNROLL for (int v = 0; v < VECTORS; v++) {
+            char* own = slots + v * apart;
+            put(own + to, merge_four<R>(own + uint32_t(ab), own + (ab >> 32), own + uint32_t(cd), own + (cd >> 32)));
+        }
     }
+}
+
+template <class R>
+void combine(char* slots, ptrdiff_t step, ptrdiff_t vectors, const Step* steps, ptrdiff_t count) {
+    for (; vectors >= 4; vectors -= 4, slots += 4 * step) combine_vectors<R, 4>(slots, step, steps, count);
+    if (vectors & 2) combine_vectors<R, 2>(slots, step, steps, count);
+    if (vectors & 1) combine_vectors<R, 1>(slots + (vectors - 1) * step, step, steps, count);
 }
 
 // Runs the steps of a sum backwards: each hands its gradient to its sources.

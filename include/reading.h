@@ -25,23 +25,52 @@ INLINE ptrdiff_t reach(ptrdiff_t count, ptrdiff_t stride) {
     return stride > 0 ? (count - 1) * stride : 0;
 }
 
+// Prefetches a little with each load: bursts would stall. Memory is fastest in order, so where
+// the loads cover nearly all of it, `next` runs straight on, whatever their own order.
+struct Prefetcher {
+    const char* next;
+    ptrdiff_t pace, ahead;
+    bool straight;
+
+    // `loads` loads will span `bytes`. If that is sparse, those of a row lie `stride` apart.
+    INLINE Prefetcher(const char* first, ptrdiff_t ahead, ptrdiff_t bytes, ptrdiff_t loads, ptrdiff_t stride)
+        : next(first), ahead(ahead), straight(bytes > 0 && bytes <= 72 * loads) {
+        advance(next, ahead);
+        pace = straight ? ptrdiff_t(float(bytes) / float(loads) + 0.99f) : stride;
+    }
+
+    INLINE void start_row(const char* row) {
+        if (straight) return;
+        next = row;
+        advance(next, ahead);
+    }
+
+    INLINE void fetch() {
+        prefetch(next);
+        advance(next, pace);
+    }
+};
+
 template <class R, int VECTORS, bool NearEnd>
-INLINE void fold_vectors(char* to, ptrdiff_t step, const Rows& rows, ptrdiff_t column, bool fresh) {
+INLINE void fold_vectors(char* to, ptrdiff_t step, const Rows& rows, ptrdiff_t column, bool fresh,
+                         Prefetcher& prefetcher) {
     using Partial = typename R::Partial;
     using Work = typename R::Work;
     constexpr ptrdiff_t CELL = sizeof(typename R::Cell), BYTES = LANES<Partial> * CELL;
     const char* first = rows.first + column * CELL;
 
     Vector<Partial> merged[VECTORS];
+    prefetcher.start_row(first);
     UNROLL for (int v = 0; v < VECTORS; v++) {
-        if (v * BYTES % 64 == 0) prefetch(first, v * BYTES + rows.ahead);
+        if (v * BYTES % 64 == 0) prefetcher.fetch();
         merged[v] = read<R, Partial, NearEnd>(rows, first + v * BYTES);
     }
     for (ptrdiff_t layer = 0, row = 1; layer < rows.layers; layer++, row = 0) {
         for (; row < rows.count; row++) {
             const char* from = first + layer * rows.layer_stride + row * rows.stride;
+            prefetcher.start_row(from);
             UNROLL for (int v = 0; v < VECTORS; v++) {
-                if (v * BYTES % 64 == 0) prefetch(from, v * BYTES + rows.ahead);
+                if (v * BYTES % 64 == 0) prefetcher.fetch();
                 auto next = read<R, Partial, NearEnd>(rows, from + v * BYTES);
                 merged[v] = R::template merge<Partial>(merged[v], next);
             }
@@ -71,53 +100,92 @@ void fold(char* to, ptrdiff_t step, const Rows* source, bool fresh) {
     ptrdiff_t last_row = reach(rows.count, rows.stride) + reach(rows.layers, rows.layer_stride);
     bool near_end = last_row + vectors * N * CELL > rows.end - rows.first;
 
+    ptrdiff_t fetches = vectors / 4 * ((4 * N * CELL + 63) / 64) + (vectors % 4 * N * CELL + 63) / 64;
+    Prefetcher prefetcher(rows.first, rows.ahead, rows.layers == 1 ? rows.stride : 0, fetches, 64);
+
     for (vectors -= near_end; vectors >= 4; vectors -= 4, column += 4 * N)
-        fold_vectors<R, 4, false>(to, step, rows, column, fresh);
-    if (vectors == 3) fold_vectors<R, 3, false>(to, step, rows, column, fresh);
-    if (vectors == 2) fold_vectors<R, 2, false>(to, step, rows, column, fresh);
-    if (vectors == 1) fold_vectors<R, 1, false>(to, step, rows, column, fresh);
-    if (near_end) fold_vectors<R, 1, true>(to, step, rows, column + vectors * N, fresh);
+        fold_vectors<R, 4, false>(to, step, rows, column, fresh, prefetcher);
+    if (vectors == 3) fold_vectors<R, 3, false>(to, step, rows, column, fresh, prefetcher);
+    if (vectors == 2) fold_vectors<R, 2, false>(to, step, rows, column, fresh, prefetcher);
+    if (vectors == 1) fold_vectors<R, 1, false>(to, step, rows, column, fresh, prefetcher);
+    if (near_end) fold_vectors<R, 1, true>(to, step, rows, column + vectors * N, fresh, prefetcher);
 }
 
-// Merges the rows of one layer in each of `lanes` planes, and transposes: a slot for each column.
-// Writes whole squares, so up to a vector's width of slots past the run.
-template <class R>
-void gather(char* to, const Rows* source, ptrdiff_t lanes, ptrdiff_t lane_stride) {
+// Merges `count` rows into a vector, for each of a full vector's width of planes.
+template <class R, bool Prefetches>
+INLINE void read_square(Slot<R>* square, const Rows& rows, const char* first, ptrdiff_t count,
+                        ptrdiff_t plane_stride, Prefetcher& prefetcher) {
     using Work = typename R::Work;
-    const Rows rows = *source;
-    constexpr ptrdiff_t L = LANES<Work>, BYTES = L * sizeof(typename R::Cell);
-    ptrdiff_t planes[L];
-    UNROLL for (int i = 0; i < L; i++) planes[i] = i < lanes ? i * lane_stride : 0;
-    ptrdiff_t extent = reach(rows.count, rows.stride) + reach(lanes, lane_stride) + BYTES;
-
-    for (ptrdiff_t column = 0; column < rows.run; column += L) {
-        const char* first = rows.first + column * sizeof(typename R::Cell);
-        Slot<R> square[L];
-        if (extent <= rows.end - first) {
-            UNROLL for (int i = 0; i < L; i++) {
-                prefetch(first + planes[i], rows.ahead);
-                square[i] = read<R, Work, false>(rows, first + planes[i]);
-            }
-            for (ptrdiff_t row = 1; row < rows.count; row++) {
-                UNROLL for (int i = 0; i < L; i++) {
-                    const char* from = first + row * rows.stride + planes[i];
-                    prefetch(from, rows.ahead);
-                    square[i] = R::template merge<Work>(square[i], read<R, Work, false>(rows, from));
-                }
-            }
-        } else {
-            Slot<R> merged[L];
-            for (int i = 0; i < L; i++) {
-                merged[i] = read<R, Work, true>(rows, first + planes[i]);
-                for (ptrdiff_t row = 1; row < rows.count; row++) {
-                    auto next = read<R, Work, true>(rows, first + row * rows.stride + planes[i]);
-                    merged[i] = R::template merge<Work>(merged[i], next);
-                }
-            }
-            UNROLL for (int i = 0; i < L; i++) square[i] = merged[i];
+    const char* from = first;
+    if (Prefetches) prefetcher.start_row(from);
+    UNROLL for (int i = 0; i < LANES<Work>; i++, advance(from, plane_stride)) {
+        if (Prefetches) prefetcher.fetch();
+        square[i] = read<R, Work, false>(rows, from);
+    }
+    while (--count) {
+        from = first += rows.stride;
+        if (Prefetches) prefetcher.start_row(from);
+        UNROLL for (int i = 0; i < LANES<Work>; i++, advance(from, plane_stride)) {
+            if (Prefetches) prefetcher.fetch();
+            square[i] = R::template merge<Work>(square[i], read<R, Work, false>(rows, from));
         }
-        transpose<L>(square);
-        UNROLL for (int i = 0; i < L; i++) put(to + (column + i) * sizeof(Slot<R>), square[i]);
+    }
+}
+
+// The same for fewer planes, or at the array's end.
+template <class R>
+NOINLINE void read_partial_square(Slot<R>* square, const Rows& rows, const char* first, ptrdiff_t count,
+                                  ptrdiff_t plane_stride, ptrdiff_t planes) {
+    using Work = typename R::Work;
+    for (ptrdiff_t i = 0; i < planes; i++) {
+        const char* from = first + i * plane_stride;
+        Slot<R> merged = read<R, Work, true>(rows, from);
+        for (ptrdiff_t row = 1; row < count; row++)
+            merged = R::template merge<Work>(merged, read<R, Work, true>(rows, from + row * rows.stride));
+        square[i] = merged;
+    }
+}
+
+// Merges the rows of each band in each layer, and transposes: a slot for each column of a band.
+// It may write up to three slots past the last.
+template <class R>
+void gather(char* slots, ptrdiff_t step, const Rows* source, const Planes* layout) {
+    constexpr ptrdiff_t L = LANES<typename R::Work>, CELL = sizeof(typename R::Cell);
+    const Rows rows = *source;
+    const Planes planes = *layout;
+    Slot<R> partial[L];
+    ptrdiff_t loads = 0;
+    for (ptrdiff_t band = 0; band < planes.bands; band++) loads += planes.heights[band];
+    loads *= (rows.run + L - 1) / L * rows.layers;
+    if (planes.count % L) memset(partial, 0, sizeof partial);
+
+    for (ptrdiff_t plane = 0; plane < planes.count; plane += L, slots += step) {
+        char* to = slots;
+        Prefetcher prefetcher(rows.first + plane * planes.stride, rows.ahead, planes.stride, loads, planes.stride);
+        ptrdiff_t lanes = planes.count - plane < L ? planes.count - plane : L;
+        for (ptrdiff_t layer = 0; layer < rows.layers; layer++) {
+            ptrdiff_t band_start = plane * planes.stride + layer * rows.layer_stride;
+            for (ptrdiff_t band = 0; band < planes.bands; band++) {
+                ptrdiff_t count = planes.heights[band];
+                ptrdiff_t extent = reach(count, rows.stride) + (L - 1) * planes.stride + L * CELL;
+                for (ptrdiff_t column = 0; column < rows.run; column += L) {
+                    const char* first = rows.first + band_start + column * CELL;
+                    Slot<R> square[L];
+                    if (lanes < L || extent > rows.end - first) {
+                        read_partial_square<R>(partial, *source, first, count, planes.stride, lanes);
+                        UNROLL for (int i = 0; i < L; i++) square[i] = partial[i];
+                    } else if (rows.ahead) {
+                        read_square<R, true>(square, rows, first, count, planes.stride, prefetcher);
+                    } else {
+                        read_square<R, false>(square, rows, first, count, planes.stride, prefetcher);
+                    }
+                    transpose<L>(square, rows.run - column,
+                                 [&](int i, Slot<R> slot) { put(to + (column + i) * sizeof slot, slot); });
+                }
+                band_start += count * rows.stride;
+                to += rows.run * sizeof(Slot<R>);
+            }
+        }
     }
 }
 

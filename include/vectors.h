@@ -12,9 +12,11 @@
 
 #if defined(__GNUC__)
 #define INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
 #else
 #define INLINE inline
+#define NOINLINE
 #define UNROLL
 #define SPPOOL_ONE_LANE
 #endif
@@ -69,9 +71,18 @@ INLINE To reinterpret(From value) {
     return load<To>(&value);
 }
 
-INLINE void prefetch(const char* base, ptrdiff_t offset) {
+// Steps a pointer. Left alone, the compiler keeps all multiples of the stride, and spills them.
+template <class T>
+INLINE void advance(T*& pointer, ptrdiff_t stride) {
+    pointer = reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(pointer) + stride);
 #if defined(__GNUC__)
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
+    asm("" : "+r"(pointer));
+#endif
+}
+
+INLINE void prefetch(const char* address) {
+#if defined(__GNUC__)
+    __builtin_prefetch(address);
 #endif
 }
 
@@ -182,13 +193,13 @@ INLINE void transpose_squares(V* v) {
     }
 }
 
-// Transposes N vectors of N lanes: first within 128 bits, where shuffles are cheapest.
-template <int N, class V>
-INLINE void transpose(V* v) {
-    if constexpr (N > 1) {
-        constexpr int GROUPS = sizeof(V) / 16, G = N / GROUPS;
+// Transposes N vectors of N lanes, and calls take(i, vector i) for at least the first `count`.
+// Groups of 128 bits move first, so that the work for unwanted groups can be left out.
+template <int N, class V, class Take>
+INLINE void transpose(V* v, ptrdiff_t count, Take take) {
+    constexpr int GROUPS = N > 1 ? sizeof(V) / 16 : 1, G = N / GROUPS;
+    if constexpr (GROUPS > 1) {
         constexpr std::make_integer_sequence<int, N> lanes;
-        UNROLL for (int i = 0; i < N; i += G) transpose_squares<N, G>(v + i);
         UNROLL for (int j = 0; j < G; j++) {
             UNROLL for (int round = 1; round < GROUPS; round *= 2) {
                 V unzipped[GROUPS];
@@ -199,6 +210,14 @@ INLINE void transpose(V* v) {
                 }
                 UNROLL for (int i = 0; i < GROUPS; i++) v[i * G + j] = unzipped[i];
             }
+        }
+    }
+    UNROLL for (int first = 0; first < N; first += G) {
+        if (first == 0 || first < count) {
+            V square[G];
+            UNROLL for (int i = 0; i < G; i++) square[i] = v[first + i];
+            transpose_squares<N, G>(square);
+            UNROLL for (int i = 0; i < G; i++) take(first + i, square[i]);
         }
     }
 }

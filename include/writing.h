@@ -13,12 +13,10 @@ INLINE void write(char* to, const V& values, int first_lane) {
 
 // Writes finished bins to the target or, for a gradient, adds the slots to it as they are.
 template <class R, bool Adds>
-void store(const Target* destination, const char* slots, const Bins* source) {
+INLINE void store_vector(const Target& target, const char* slots, const Bins& bins) {
     using Work = typename R::Work;
     using Out = typename R::Out;
     constexpr int L = LANES<Work>, G = L < 4 ? L : 4;
-    const Target target = *destination;
-    const Bins bins = *source;
     auto finished = [&](ptrdiff_t bin) {
         auto slot = load<Slot<R>>(slots + bins.slots[bin]);
         if constexpr (R::DIVIDES && !Adds) return slot / Work(bins.divisors[bin]);
@@ -26,44 +24,65 @@ void store(const Target* destination, const char* slots, const Bins* source) {
     };
 
     ptrdiff_t bin = 0;
-    if (target.lane_stride == sizeof(Out) && target.lanes == L) {
+    if (target.lane_stride == sizeof(Out) && target.lanes >= L) {
         for (; bin < bins.count; bin++)
             write<Out, Adds, L>(target.first + bin * target.bin_stride, narrow<Work, Out, L>(finished(bin)), 0);
     } else if (target.bin_stride == sizeof(Out)) {
+        for (; L > G && target.lanes >= L && bin + L <= bins.count; bin += L) {
+            Slot<R> square[L];
+            UNROLL for (int i = 0; i < L; i++) square[i] = finished(bin + i);
+            char* to = target.first + bin * sizeof(Out);
+            transpose<L>(square, L, [&](int, Slot<R> values) {
+                write<Out, Adds, L>(to, narrow<Work, Out, L>(values), 0);
+                advance(to, target.lane_stride);
+            });
+        }
         for (; bin + G <= bins.count; bin += G) {
             Slot<R> squares[G];
             UNROLL for (int i = 0; i < G; i++) squares[i] = finished(bin + i);
             transpose_squares<L, G>(squares);
             char* to = target.first + bin * sizeof(Out);
-            UNROLL for (int lane = 0; lane < L; lane++) {
+            UNROLL for (int lane = 0; lane < L; lane++, advance(to, target.lane_stride)) {
                 if (lane == target.lanes) break;
-                auto values = narrow<Work, Out, L>(squares[lane % G]);
-                write<Out, Adds, G>(to + lane * target.lane_stride, values, lane / G * G);
+                write<Out, Adds, G>(to, narrow<Work, Out, L>(squares[lane % G]), lane / G * G);
             }
         }
     }
     for (; bin < bins.count; bin++) {
         auto values = narrow<Work, Out, L>(finished(bin));
         char* to = target.first + bin * target.bin_stride;
-        for (int lane = 0; lane < target.lanes; lane++)
-            write<Out, Adds, 1>(to + lane * target.lane_stride, values, lane);
+        UNROLL for (int lane = 0; lane < L; lane++, advance(to, target.lane_stride)) {
+            if (lane == target.lanes) break;
+            write<Out, Adds, 1>(to, values, lane);
+        }
     }
 }
 
 // Adds each bin's gradient, which the target holds, to the cell that won the bin.
 template <class R>
-void route(const Target* destination, const char* slots, const Bins* source) {
+INLINE void route_vector(const Target& target, const char* slots, const Bins& bins) {
     using Work = typename R::Work;
     using Out = typename R::Out;
-    const Target target = *destination;
-    const Bins bins = *source;
     for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
         const char* keys = slots + bins.slots[bin];
         const char* from = target.first + bin * target.bin_stride;
-        for (ptrdiff_t lane = 0; lane < target.lanes; lane++) {
+        UNROLL for (int lane = 0; lane < LANES<Work>; lane++, advance(from, target.lane_stride)) {
+            if (lane == target.lanes) break;
             char* to = target.gradient + R::index(load<Work>(keys + lane * sizeof(Work))) * sizeof(Out);
-            put(to, load<Out>(to) + load<Out>(from + lane * target.lane_stride));
+            put(to, load<Out>(to) + load<Out>(from));
         }
+    }
+}
+
+template <class R, bool Adds>
+void store(const Target* destination, const char* slots, ptrdiff_t step, const Bins* source) {
+    constexpr int L = LANES<typename R::Work>;
+    const Bins bins = *source;
+    for (Target target = *destination; target.lanes > 0; target.lanes -= L) {
+        if constexpr (R::ROUTES) route_vector<R>(target, slots, bins);
+        else store_vector<R, Adds>(target, slots, bins);
+        advance(target.first, L * target.lane_stride);
+        advance(slots, step);
     }
 }
 

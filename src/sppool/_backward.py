@@ -8,7 +8,6 @@ from sppool import _core
 from sppool._arrays import as_array, check_out
 from sppool._batch import collect, is_list_of_arrays
 from sppool._checks import Array, Levels, thread_bound
-from sppool._layout import get_layout
 from sppool._pyramid import get_pyramid
 from sppool._schemes import Scheme
 
@@ -35,13 +34,11 @@ def spp_backward(
     >>> spp_backward(np.array([1.0, 3.0, 3.0, 2.0]), [10, 1, 2], (1, 2), layout="L")
     array([ 0., 11.,  2.,  0.])
     """
-    axes = get_layout(layout)
-    pyramid = get_pyramid(levels, axes.ndim, reduce, scheme, order)
+    pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     threads = thread_bound(threads)
     many = is_list_of_arrays(x)
     items = [as_array(item, f"x[{i}]") for i, item in enumerate(x)] if many else [as_array(x, "x")]
-    maps, sizes, shape = collect(items if many else items[0], sizes, axes, pyramid)
-    dtype = pyramid.result_dtype(maps[0].dtype if maps else np.dtype(np.float32))
+    maps, sizes, shape, dtype = collect(items if many else items[0], sizes, pyramid)
     if maps and maps[0].dtype.kind != "f":
         raise TypeError(f"x has dtype {maps[0].dtype}, which has no gradient; convert it to float")
     grad = as_array(grad, "grad")
@@ -59,11 +56,11 @@ def spp_backward(
     if not pyramid.mean:
         maps = [_laid_like(*pair) for pair in zip(maps, gradients, strict=True)]
     grad = np.ascontiguousarray(grad, summed)
-    for part in pyramid.parts():
+    for part in pyramid.parts:
         _core.pool(part.native, maps, sizes, grad, threads, gradients)
 
     results = [
-        axes.of_item(item).restore(gradient).astype(dtype, copy=False)
+        pyramid.layout.of_item(item).restore(gradient).astype(dtype, copy=False)
         for item, gradient in zip(items, gradients, strict=True)
     ]
     if out is None:

@@ -8,7 +8,7 @@ import numpy as np
 from sppool._arrays import as_array
 from sppool._checks import Array
 from sppool._layout import Layout
-from sppool._pyramid import Pyramid
+from sppool._pyramid import Pyramid, result_dtype
 
 _PYTHON_DATA = (list, tuple, int, float, np.generic)
 
@@ -21,24 +21,27 @@ def is_list_of_arrays(x: Any) -> bool:
 
 
 def collect(
-    x: Any, sizes: Any, layout: Layout, pyramid: Pyramid
-) -> tuple[list[Array], Array | None, tuple[int, ...]]:
-    """Return (N, C, *spatial) views, the checked sizes, and the shape of the pooled vectors."""
+    x: Any, sizes: Any, pyramid: Pyramid
+) -> tuple[list[Array], Array | None, tuple[int, ...], np.dtype[Any]]:
+    """Return (N, C, *spatial) views, the checked sizes, and the result's shape and dtype."""
+    layout = pyramid.layout
     shape: tuple[int, ...]
-    if type(x) is not np.ndarray and is_list_of_arrays(x):
+    if type(x) is np.ndarray or not is_list_of_arrays(x):
+        first = layout.view(as_array(x, "x"))
+        maps, width = [first], first.shape[1] * pyramid.bins
+        shape = (len(first), width) if layout.batched else (width,)
+    else:
         maps = _view_list(x, layout)
-        shape = sum(map(len, maps)), maps[0].shape[1] * pyramid.bins if maps else 0
+        if not maps:
+            return maps, None, (0, 0), np.dtype(np.float32)
+        first = maps[0]
+        shape = sum(map(len, maps)), first.shape[1] * pyramid.bins
         if sizes is None:
             columns = list(zip(*[view.shape for view in maps], strict=True))[2:]
-            check_extents(columns, layout, pyramid, "x[{}]")
-    else:
-        maps = [layout.view(as_array(x, "x"))]
-        extents = maps[0].shape
-        width = extents[1] * pyramid.bins
-        shape = (extents[0], width) if layout.batched else (width,)
+            check_extents(columns, pyramid, "x[{}]")
     if sizes is not None:
-        sizes = check_sizes(sizes, maps, layout, pyramid)
-    return maps, sizes, shape
+        sizes = check_sizes(sizes, maps, pyramid)
+    return maps, sizes, shape, result_dtype(first.dtype, pyramid.mean)
 
 
 def _view_list(items: Iterable[Any], layout: Layout) -> list[Array]:
@@ -61,10 +64,9 @@ def _view_list(items: Iterable[Any], layout: Layout) -> list[Array]:
     return maps
 
 
-def check_extents(
-    columns: Iterable[Sequence[int]], layout: Layout, pyramid: Pyramid, name: str
-) -> None:
+def check_extents(columns: Iterable[Sequence[int]], pyramid: Pyramid, name: str) -> None:
     """Check that the bins can be laid. A column lists the sizes of all maps along one axis."""
+    layout = pyramid.layout
     for axis, column in enumerate(columns):
         for size in dict.fromkeys(column):
             try:
@@ -74,9 +76,9 @@ def check_extents(
                 raise ValueError(f'{where} (layout="{layout.name}"): {error}') from error.__cause__
 
 
-def check_sizes(sizes: Any, maps: Sequence[Array], layout: Layout, pyramid: Pyramid) -> Array:
+def check_sizes(sizes: Any, maps: Sequence[Array], pyramid: Pyramid) -> Array:
     """Return each sample's real extent as (N, spatial axes) int64."""
-    given = as_array(sizes, "sizes")
+    given, layout = as_array(sizes, "sizes"), pyramid.layout
     samples = [view.shape[0] for view in maps]
     shape = (sum(samples), layout.ndim)
     # One sample, or one spatial axis, needs no axis of its own.
@@ -100,5 +102,5 @@ def check_sizes(sizes: Any, maps: Sequence[Array], layout: Layout, pyramid: Pyra
             f"padded size {limits[row].tolist()}"
         )
     checked = given.astype(np.int64, order="C")  # a copy, which no other thread can change
-    check_extents(checked.T.tolist(), layout, pyramid, "sizes[{}]")
+    check_extents(checked.T.tolist(), pyramid, "sizes[{}]")
     return checked

@@ -11,16 +11,13 @@ import sppool
 from sppool._arrays import as_array
 from sppool._batch import check_extents, check_sizes
 from sppool._checks import Array
-from sppool._layout import Layout
-from sppool._pyramid import Pyramid
+from sppool._pyramid import Pyramid, result_dtype
 
 
-def lazy_spp(
-    x: Any, layout: Layout, pyramid: Pyramid, sizes: Any, out: Any, threads: int | None
-) -> Any:
+def lazy_spp(x: Any, pyramid: Pyramid, sizes: Any, out: Any, threads: int | None) -> Any:
     if out is not None:
         raise TypeError("out cannot be filled lazily; leave it out, and use the result's .store()")
-    dtype = pyramid.result_dtype(as_array(x._meta, "x").dtype)
+    layout, dtype = pyramid.layout, result_dtype(as_array(x._meta, "x").dtype, pyramid.mean)
     maps: Any = layout.view(x)
     if any(map(math.isnan, maps.shape[sizes is None :])):
         raise ValueError(f"x has shape {x.shape}; call x.compute_chunk_sizes() first")
@@ -30,9 +27,9 @@ def lazy_spp(
     axes = "nc" + "".join(layout.spatial)
     size_blocks: tuple[Any, str | None] = None, None
     if sizes is None:
-        check_extents(zip(maps.shape[2:]), layout, pyramid, "x")
+        check_extents(zip(maps.shape[2:]), pyramid, "x")
     else:
-        checked = check_sizes(sizes, [maps], layout, pyramid)
+        checked = check_sizes(sizes, [maps], pyramid)
         size_blocks = da.from_array(checked, chunks=(maps.chunks[0], -1)), "ns"
 
     # In channel order, the vectors of some channels simply follow those of the others.

@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 import reprlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from sppool import _checks
@@ -14,7 +14,10 @@ Extents = tuple[tuple[int, int, int], ...]
 
 
 def check_scheme(scheme: Any) -> Scheme:
-    return scheme if callable(scheme) else _checks.choice("scheme", scheme, SCHEMES)  # type: ignore[no-any-return]
+    if not callable(scheme):
+        return _checks.choice("scheme", scheme, SCHEMES)
+    checked: Scheme = scheme if isinstance(scheme, Hashable) else functools.partial(scheme)
+    return checked
 
 
 def attempt(size: int, bins: int, name: str) -> tuple[Window | None, Edges, str]:

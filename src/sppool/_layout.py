@@ -6,6 +6,7 @@ from typing import Any
 from sppool._checks import Array
 
 SPATIAL_AXES = "DHWL"
+LAYOUTS_BY_NDIM = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
 COMMON_LAYOUTS = ("L", "HW", "CL", "CHW", "HWC", "NHW", "NCL", "NCHW", "NHWC", "NCDHW", "NDHWC")
 
 

@@ -3,13 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sppool import _checks, _core, _geometry
 from sppool._checks import Array, Grid, Levels
+from sppool._layout import LAYOUTS_BY_NDIM, get_layout
 from sppool._schemes import Scheme
 
 REDUCTIONS = ("max", "mean")
@@ -18,6 +19,7 @@ ORDERS = ("level", "channel", "bin")
 # These bound scratch memory. A pyramid past them is pooled in several parts.
 MAX_PART_PIECES = 1 << 15
 MAX_PART_AXIS_BINS = 512
+MAX_KEPT_BINS = 1 << 17
 
 
 class Chunk(NamedTuple):
@@ -63,25 +65,21 @@ def _chunk_extents(
 class Pyramid:
     """Checked options, and the parts in which the kernel pools them."""
 
-    def __init__(self, levels: Levels, ndim: int, reduce: str, scheme: Scheme, order: str) -> None:
-        self.grids = _checks.grids(levels, ndim)
+    def __init__(self, levels: Levels, layout: str, reduce: str, scheme: Scheme, order: str) -> None:
+        self.layout = get_layout(layout)
+        self.grids = _checks.grids(levels, self.layout.ndim)
         self.mean = _checks.choice("reduce", reduce, REDUCTIONS) == "mean"
         self.order = _checks.choice("order", order, ORDERS)
         self.scheme = _geometry.check_scheme(scheme)
-        if not isinstance(self.scheme, Hashable):
-            self.scheme = functools.partial(self.scheme)
         *self.level_starts, self.bins = itertools.accumulate(map(math.prod, self.grids), initial=0)
         # All but the largest pyramids keep their parts, and so their plans.
-        self._parts = list(self._make_parts()) if self.bins <= 1 << 17 else None
-
-    def parts(self) -> Iterable[Part]:
-        return self._parts or self._make_parts()
+        self.parts: Iterable[Part] = list(self) if self.bins <= MAX_KEPT_BINS else self
 
     def check_size(self, axis: int, size: int) -> None:
         for grid in self.grids:
             _geometry.extents(size, grid[axis], self.scheme)
 
-    def _make_parts(self) -> Iterator[Part]:
+    def __iter__(self) -> Iterator[Part]:
         chunks: list[Chunk] = []
         for grid, level_start in zip(self.grids, self.level_starts, strict=True):
             for chunk in _split_level(grid, level_start):
@@ -107,29 +105,35 @@ class Pyramid:
             return chunk.level_start + first, 0, self.bins
         return 0, chunk.level_start + first, 1
 
-    def result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        if self.mean and dtype.kind != "f":
-            return np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
-        return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+@functools.cache
+def result_dtype(dtype: np.dtype[Any], mean: bool) -> np.dtype[Any]:
+    if mean and dtype.kind != "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
+    return np.dtype(dtype.type)  # in native byte order
 
 
 @functools.lru_cache(64, typed=True)  # typed, as 2.0 and True equal integers but are refused
-def _known_pyramid(ndim: int, reduce: str, scheme: Scheme, order: str, *levels: Any) -> Pyramid:
-    return Pyramid(levels, ndim, reduce, scheme, order)
+def _known_pyramid(layout: str, reduce: str, scheme: Scheme, order: str, *levels: Any) -> Pyramid:
+    return Pyramid(levels, layout, reduce, scheme, order)
 
 
-def get_pyramid(levels: Any, ndim: int, reduce: str, scheme: Scheme, order: str) -> Pyramid:
-    if type(levels) is not tuple or len(levels) > _checks.MAX_LEVELS:
-        levels = _checks.grids(levels, ndim)
+def get_pyramid(levels: Any, layout: str, reduce: str, scheme: Scheme, order: str) -> Pyramid:
+    if type(levels) not in (tuple, list) or len(levels) > _checks.MAX_LEVELS:
+        levels = _checks.grids(levels, get_layout(layout).ndim)
     try:
-        return _known_pyramid(ndim, reduce, scheme, order, *levels)
-    except TypeError:  # something is unhashable, or wrong in a way that this reports again
+        return _known_pyramid(layout, reduce, scheme, order, *levels)
+    except TypeError:  # something is unhashable, or wrong in a way that is reported again below
         pass
-    return Pyramid(levels, ndim, reduce, scheme, order)
+    levels = _checks.grids(levels, get_layout(layout).ndim)
+    _checks.choice("reduce", reduce, REDUCTIONS)
+    _checks.choice("order", order, ORDERS)
+    return _known_pyramid(layout, reduce, _geometry.check_scheme(scheme), order, *levels)
 
 
 def _plain_pyramid(levels: Levels, ndim: int, order: str = "level") -> Pyramid:
-    return get_pyramid(levels, _checks.integer("ndim", ndim, most=3), "max", "solver", order)
+    layout = LAYOUTS_BY_NDIM[_checks.integer("ndim", ndim, most=3)]
+    return get_pyramid(levels, layout, "max", "solver", order)
 
 
 def output_size(channels: int, levels: Levels = (4, 2, 1), *, ndim: int = 2) -> int:

@@ -11,7 +11,7 @@ from sppool._arrays import as_array, check_out
 from sppool._boxes import PROJECTIONS, Boxes, check_scale
 from sppool._checks import Array, Levels, choice, thread_bound
 from sppool._layout import get_layout
-from sppool._pyramid import Chunk, get_pyramid
+from sppool._pyramid import Chunk, get_pyramid, result_dtype
 from sppool._schemes import adaptive_bin
 
 EXTENTS_AT_ONCE = 1 << 16  # bounds the memory for edges, however many boxes there are
@@ -54,7 +54,7 @@ def spp_regions(
     axes = get_layout(layout)
     if axes.ndim != 2:
         raise ValueError(f'layout={layout!r} does not have two spatial axes, as "NCHW" does')
-    pyramid = get_pyramid(levels, 2, reduce, "adaptive", order)
+    pyramid = get_pyramid(levels, layout, reduce, "adaptive", order)
     project = PROJECTIONS[choice("projection", projection, PROJECTIONS)]
     threads = thread_bound(threads)
     maps = axes.view(as_array(x, "x"))
@@ -65,11 +65,11 @@ def spp_regions(
     with np.errstate(over="ignore", invalid="ignore"):
         first, last = project(checked, check_scale(scale), np.array([width, height]))
 
-    shape, dtype = (len(first), channels * pyramid.bins), pyramid.result_dtype(maps.dtype)
+    shape, dtype = (len(first), channels * pyramid.bins), result_dtype(maps.dtype, pyramid.mean)
     vectors = np.empty(shape, dtype) if out is None else check_out(out, shape, dtype, [maps])
     if not vectors.size:
         return vectors
-    for chunks, native in pyramid.parts():
+    for chunks, native in pyramid.parts:
         axis, index, bins = _list_bins(chunks)
         limit = np.array([width, height])[axis]
         for sample, rows in _group(checked.samples, batch, EXTENTS_AT_ONCE // len(axis)):

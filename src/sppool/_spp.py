@@ -8,7 +8,6 @@ from sppool import _core
 from sppool._arrays import check_out, is_instance
 from sppool._batch import check_extents, collect
 from sppool._checks import Array, Levels, thread_bound
-from sppool._layout import get_layout
 from sppool._pyramid import get_pyramid
 from sppool._schemes import Scheme
 
@@ -60,23 +59,21 @@ def spp(
     >>> spp([np.ones((3, 9, 55)), np.ones((3, 13, 13))]).shape
     (2, 63)
     """
-    axes = get_layout(layout)
-    pyramid = get_pyramid(levels, axes.ndim, reduce, scheme, order)
+    pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     if threads is not None:
         threads = thread_bound(threads)
     if type(x) is not np.ndarray and is_instance(x, "dask.array", "Array"):
         from sppool._dask import lazy_spp
 
-        return lazy_spp(x, axes, pyramid, sizes, out, threads)  # type: ignore[no-any-return]
+        return lazy_spp(x, pyramid, sizes, out, threads)  # type: ignore[no-any-return]
 
-    maps, sizes, shape = collect(x, sizes, axes, pyramid)
-    dtype = pyramid.result_dtype(maps[0].dtype if maps else np.dtype(np.float32))
+    maps, sizes, shape, dtype = collect(x, sizes, pyramid)
     vectors = np.empty(shape, dtype) if out is None else check_out(out, shape, dtype, maps)
     try:
-        for part in pyramid.parts():
+        for part in pyramid.parts:
             _core.pool(part.native, maps, sizes, vectors, threads)
     except ValueError:
         # One array's size is first checked as it is planned. Say which axis failed.
-        check_extents(zip(maps[0].shape[2:]), axes, pyramid, "x")
+        check_extents(zip(maps[0].shape[2:]), pyramid, "x")
         raise
     return vectors

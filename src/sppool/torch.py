@@ -11,12 +11,12 @@ from torch import Tensor
 import sppool
 from sppool import _checks, _geometry
 from sppool._checks import Levels
-from sppool._pyramid import Pyramid, get_pyramid
+from sppool._layout import LAYOUTS_BY_NDIM
+from sppool._pyramid import Pyramid, get_pyramid, result_dtype
 from sppool._schemes import Scheme
 
 __all__ = ["SpatialPyramidPooling"]
 
-_LAYOUTS = {3: "NCL", 4: "NCHW", 5: "NCDHW"}
 # An operator takes no functions, so a custom scheme travels by a name in this table.
 _custom_schemes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -39,7 +39,7 @@ class SpatialPyramidPooling(torch.nn.Module):
         super().__init__()
         given: Any = levels if _checks.has_items(levels) else [levels]
         ndim = next((len(bins) for bins in given if _checks.has_items(bins)), 1)
-        grids = Pyramid(levels, ndim, reduce, scheme, order).grids
+        grids = Pyramid(levels, LAYOUTS_BY_NDIM.get(ndim, "NCHW"), reduce, scheme, order).grids
         self.levels = tuple(
             grid if _checks.has_items(bins) else grid[0]
             for bins, grid in zip(given, grids, strict=True)
@@ -63,7 +63,7 @@ class SpatialPyramidPooling(torch.nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim not in _LAYOUTS:
+        if x.ndim - 2 not in LAYOUTS_BY_NDIM:
             raise ValueError(
                 f"x has shape {tuple(x.shape)}; it needs (N, C) and one to three spatial axes"
             )
@@ -81,6 +81,7 @@ def _options(x: Tensor, counts: Sequence[int], reduce: str, scheme: str, order: 
     """Turn an operator's arguments into spp's. `counts` is all levels' grids, end to end."""
     return {
         "levels": tuple(zip(*[iter(counts)] * (x.ndim - 2), strict=True)),
+        "layout": LAYOUTS_BY_NDIM[x.ndim - 2],
         "reduce": reduce,
         "scheme": _custom_schemes.get(scheme, scheme),
         "order": order,
@@ -88,13 +89,13 @@ def _options(x: Tensor, counts: Sequence[int], reduce: str, scheme: str, order: 
 
 
 def _pyramid(x: Tensor, *arguments: Any) -> Pyramid:
-    return get_pyramid(ndim=x.ndim - 2, **_options(x, *arguments))
+    return get_pyramid(**_options(x, *arguments))
 
 
 def _result_dtype(x: Tensor, pyramid: Pyramid) -> torch.dtype:
     if x.is_floating_point() or not pyramid.mean:
         return x.dtype
-    return getattr(torch, pyramid.result_dtype(np.dtype(f"i{x.itemsize}")).name)  # type: ignore[no-any-return]
+    return getattr(torch, result_dtype(np.dtype(f"i{x.itemsize}"), True).name)  # type: ignore[no-any-return]
 
 
 def _portable(x: Tensor, *arguments: Any) -> Tensor:
@@ -121,12 +122,9 @@ def _portable(x: Tensor, *arguments: Any) -> Tensor:
 
 
 def _run(function: Any, tensors: Sequence[Tensor], arguments: Sequence[Any]) -> Tensor:
-    x = tensors[0]
     arrays = [tensor.numpy(force=True) for tensor in tensors]
-    layout, threads = _LAYOUTS[x.ndim], torch.get_num_threads()
-    return torch.from_numpy(
-        function(*arrays, layout=layout, threads=threads, **_options(x, *arguments))
-    )
+    options = _options(tensors[0], *arguments)
+    return torch.from_numpy(function(*arrays, threads=torch.get_num_threads(), **options))
 
 
 def _fake_spp(x: Tensor, *arguments: Any) -> Tensor:

@@ -1,8 +1,9 @@
 # The tasks of a job: pooling blocks of planes, and spreading a mean's gradient over them.
 
 cdef enum:
-    MAX_GROUP_BYTES = 2 << 10        # of one pixel's channels
-    MAX_GROUP_GRID_BYTES = 128 << 10
+    MAX_GROUP_BYTES = 4 << 10          # of one pixel's channels
+    MAX_GROUP_GRID_BYTES = 192 << 10
+    MAX_PLANAR_GRID_BYTES = 32 << 10   # the first cache
     SPREAD_CELLS = 256
 
 
@@ -36,15 +37,15 @@ cdef inline Target target_of(const Job* job, Part part, const Level* level, Py_s
 
 
 cdef inline void store_levels(const Job* job, Part part, Program program, Py_ssize_t first_bin,
-                              const char* slots, Py_ssize_t outer, Py_ssize_t first_lane,
-                              Py_ssize_t lanes) noexcept nogil:
+                              const Block* block, Py_ssize_t outer) noexcept nogil:
+    cdef const Loops* loops = job.map.loops
     cdef Bins bins = Bins(&program.bins[first_bin], &program.divisors[first_bin], 0)
     cdef Target target
     cdef size_t i
     for i in range(part.levels.size()):
-        target = target_of(job, part, &part.levels[i], outer, first_lane, lanes)
+        target = target_of(job, part, &part.levels[i], outer, block.first_lane, block.lanes)
         bins.count = part.levels[i].bins
-        job.map.loops.store(&target, slots, &bins)
+        loops.store(&target, block.grid - loops.slot_bytes, program.used_bytes, &bins)
         bins.slots += bins.count
         bins.divisors += bins.count
 
@@ -52,14 +53,11 @@ cdef inline void store_levels(const Job* job, Part part, Program program, Py_ssi
 cdef void finish(const Job* job, Program program, const Block* block) noexcept nogil:
     cdef const Loops* loops = job.map.loops
     cdef char* slots = block.grid - loops.slot_bytes
-    cdef Py_ssize_t lane = 0
-    while lane < block.lanes:
-        memset(slots, 0, loops.slot_bytes)
-        loops.combine(slots, program.steps.data(), program.steps.size())
-        store_levels(job, <Part>job.part, program, 0, slots, block.outer,
-                     block.first_lane + lane, min(loops.lanes, block.lanes - lane))
-        slots += program.used_bytes
-        lane += loops.lanes
+    cdef Py_ssize_t i, vectors = ceil_div(block.lanes, loops.lanes)
+    for i in range(vectors):
+        memset(slots + i * program.used_bytes, 0, loops.slot_bytes)
+    loops.combine(slots, program.used_bytes, vectors, program.steps.data(), program.steps.size())
+    store_levels(job, <Part>job.part, program, 0, block, block.outer)
 
 
 cdef inline Py_ssize_t grid_bytes(const Job* job) noexcept nogil:
@@ -128,7 +126,7 @@ cdef void spread_band(const Map* m, Plan plan, const Block* block, Py_ssize_t ba
         for z in range(depth):
             for y in range(height):
                 target.first = first + z * m.strides[0] + y * m.strides[1] + x * m.strides[2]
-                m.loops.add(&target, block.grid, &cells)
+                m.loops.add(&target, block.grid, 0, &cells)
         x += cells.count
 
 
@@ -170,6 +168,11 @@ cdef void plan_pooling(Job* job, Plan plan) noexcept:
     cdef Py_ssize_t lanes = m.loops.lanes
     if m.kind != PLANAR:
         job.group = ceil_div(m.lanes, lanes)
+    elif plan.walk != STRIPS:
+        # A step costs less for each vector when it serves several.
+        while (job.group < 4 and job.group * lanes < m.lanes
+               and 2 * job.group * plan.program.used_bytes <= MAX_PLANAR_GRID_BYTES):
+            job.group *= 2
     if m.kind == CHANNELS_LAST:
         job.group = ceil_div(job.group, ceil_div(job.group, max(1, min(
             MAX_GROUP_BYTES // (lanes * m.itemsize),

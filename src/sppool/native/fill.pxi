@@ -1,7 +1,9 @@
 # Reading a map into its grid, once for all levels: a function for each Walk.
 
 cdef enum:
+    CACHED_BYTES = 1 << 20  # prefetching an array smaller than this only costs
     BYTES_PER_FOLD = 16 << 10
+    LEAST_AHEAD = 8 << 10
     MAX_STRIP_BYTES = 128 << 10
 
 
@@ -14,12 +16,17 @@ cdef struct Block:
 
 cdef void fold_rows(const Map* m, char* to, Py_ssize_t step, Rows rows, bint fresh,
                     char* staging) noexcept nogil:
-    """Fold any number of rows, in batches that stay in cache and that no sum overflows."""
+    """Fold any number of rows, in batches that stay in cache and that no sum overflows.
+
+    Each batch prefetches the next. `rows.ahead`, unless 0, says where the next call starts.
+    """
     cdef Rows plain, batch = rows
     cdef Py_ssize_t row_bytes = rows.run * m.itemsize, most = rows.count * rows.layers
     cdef Py_ssize_t most_layers = rows.layers, row, layer = 0
     if most > MAX_FOLDED_ROWS or most * row_bytes > BYTES_PER_FOLD:
-        most = min(max(BYTES_PER_FOLD // row_bytes, 1 if m.staged else 8), MAX_FOLDED_ROWS)
+        # Narrow cells are widened after each batch, so theirs are longer.
+        most = 1 if m.staged else 2 * m.loops.slot_bytes // (m.loops.lanes * m.itemsize)
+        most = min(max(BYTES_PER_FOLD // row_bytes, most), MAX_FOLDED_ROWS)
         most_layers = max(most // rows.count, 1)
     while layer < rows.layers:
         batch.layers = min(most_layers, rows.layers - layer)
@@ -30,8 +37,10 @@ cdef void fold_rows(const Map* m, char* to, Py_ssize_t step, Rows rows, bint fre
             row += most
             if row >= rows.count and layer + most_layers < rows.layers:
                 batch.ahead = most_layers * rows.layer_stride - (row - most) * rows.stride
+            elif row >= rows.count and rows.ahead:
+                batch.ahead = rows.first - batch.first + rows.ahead
             else:
-                batch.ahead = rows.ahead if rows.ahead else batch.count * rows.stride
+                batch.ahead = max(batch.count * rows.stride, LEAST_AHEAD)
             if m.staged:
                 plain = stage(m, &batch, staging)
                 m.loops.fold(to, step, &plain, fresh)
@@ -52,35 +61,25 @@ cdef inline const char* corner(const Map* m, Plan plan, const char* data, Py_ssi
 
 
 cdef void fill_small(const Map* m, Plan plan, const Block* block, char* staging) noexcept nogil:
-    cdef Py_ssize_t lane, z, y, depth = plan.length(0), height = plan.length(1)
-    cdef Py_ssize_t lane_stride = m.lane_stride, width = plan.length(2)
+    cdef Py_ssize_t lane, axis, height = plan.length(1), width = plan.length(2)
     cdef const char* first = block.data
-    for z in range(3):
-        first += plan.cuts[z].front() * m.strides[z]
-    cdef Rows plain, rows = rows_of(m, first, width, height, m.strides[1])
-    rows.layers, rows.layer_stride = depth, m.strides[0]
+    for axis in range(3):
+        first += plan.cuts[axis].front() * m.strides[axis]
+    cdef Planes planes = Planes(block.lanes, m.lane_stride, plan.widths.data(), plan.widths.size())
+    cdef Rows rows = rows_of(m, first, width, height, m.strides[1])
+    rows.layers, rows.layer_stride = plan.length(0), m.strides[0]
+    if m.end - m.data > CACHED_BYTES:
+        rows.ahead = max(m.loops.lanes * m.lane_stride, LEAST_AHEAD)
     if m.staged:
-        lane_stride = depth * height * width * m.itemsize
+        planes.stride = rows.layers * height * width * m.itemsize
         for lane in range(block.lanes):
             rows.first = first + lane * m.lane_stride
-            plain = stage(m, &rows, staging + lane * lane_stride)
-        rows, first = plain, staging
+            rows.end = stage(m, &rows, staging + lane * planes.stride).end
+        rows.first, rows.stride, rows.ahead = staging, width * m.itemsize, 0
         rows.layer_stride = height * rows.stride
-    else:
-        rows.ahead = m.loops.lanes * lane_stride
-
-    cdef char* to = block.grid
     if plan.walk == FLAT:
-        rows.first, rows.run, rows.count = first, depth * height * width, 1
-        m.loops.gather(to, &rows, block.lanes, lane_stride)
-        return
-    for z in range(depth):
-        rows.first = first + z * rows.layer_stride
-        for y in range(plan.pieces[1]):
-            rows.count = plan.width(1, y)
-            m.loops.gather(to, &rows, block.lanes, lane_stride)
-            rows.first += rows.count * rows.stride
-            to += width * m.loops.slot_bytes
+        rows.run, rows.layers = rows.layers * height * width, 1
+    m.loops.gather(block.grid, plan.program.used_bytes, &rows, &planes)
 
 
 cdef void fill_pieces(const Map* m, Plan plan, const Block* block, Py_ssize_t first,
@@ -91,14 +90,23 @@ cdef void fill_pieces(const Map* m, Plan plan, const Block* block, Py_ssize_t fi
     cdef Rows rows = rows_of(m, NULL, block.lanes, 0, m.strides[2])
     cdef const char* start = NULL
     rows.layer_stride = m.strides[1]
-    if block.lanes < m.lanes:
-        rows.ahead = block.lanes * m.lane_stride
+    cdef const char* next_block = block.data + block.lanes * m.lane_stride
+    if block.first_lane + block.lanes == m.lanes:
+        next_block += m.outer_stride - m.lanes * m.lane_stride
     for unit in range(first, last):
         if x == 0 or unit == first:
             start = corner(m, plan, block.data, band, &depth, &rows.layers)
         rows.count = plan.width(2, x)
         for z in range(depth):
             rows.first = start + z * m.strides[0] + plan.cuts[2][x] * m.strides[2]
+            if z + 1 < depth:
+                rows.ahead = m.strides[0]
+            elif x + 1 < plan.pieces[2]:
+                rows.ahead = rows.count * m.strides[2] - z * m.strides[0]
+            elif band + 1 < plan.pieces[0] * plan.pieces[1]:
+                rows.ahead = start + rows.layers * m.strides[1] - rows.first
+            else:
+                rows.ahead = next_block - rows.first
             fold_rows(m, block.grid + unit * m.loops.slot_bytes, plan.program.used_bytes, rows,
                       z == 0, staging)
         x += 1
@@ -163,6 +171,7 @@ cdef void fill_strips(const Map* m, Plan plan, const Block* block, Py_ssize_t fi
     cdef const Span* span
     cdef const Py_ssize_t* widths
     cdef Rows rows
+    cdef Planes strips = single_rows(planes, size)
     while first < last:
         stop = min(first + batch, last)
         for lane in range(planes):
@@ -184,7 +193,7 @@ cdef void fill_strips(const Map* m, Plan plan, const Block* block, Py_ssize_t fi
             else:
                 rows = rows_of(m, strip, span.strip_width, 1, 0)
                 rows.end = columns
-                loops.gather_folded(columns, &rows, planes, size)
+                loops.gather_folded(columns, 0, &rows, &strips)
                 loops.merge_runs(to, columns, loops.slot_bytes, widths, span.pieces)
         first = stop
 

@@ -12,6 +12,11 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         const char* end
         Py_ssize_t ahead
 
+    ctypedef struct Planes:
+        Py_ssize_t count, stride
+        const Py_ssize_t* heights
+        Py_ssize_t bands
+
     ctypedef struct Step:
         uint32_t to
         uint32_t sources[4]
@@ -29,17 +34,17 @@ cdef extern from "loops.h" namespace "sppool" nogil:
     ctypedef struct Loops:
         Py_ssize_t lanes, slot_bytes
         void (*fold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
-        void (*gather)(char*, const Rows*, Py_ssize_t, Py_ssize_t) noexcept nogil
-        void (*gather_folded)(char*, const Rows*, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*gather)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil
+        void (*gather_folded)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil
         void (*pick)(char*, const Rows*) noexcept nogil
         void (*merge_runs)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
                            Py_ssize_t) noexcept nogil
         void (*merge_pairs)(char*, const char*, Py_ssize_t, Py_ssize_t) noexcept nogil
-        void (*combine)(char*, const Step*, Py_ssize_t) noexcept nogil
-        void (*store)(const Target*, const char*, const Bins*) noexcept nogil
+        void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*, Py_ssize_t) noexcept nogil
+        void (*store)(const Target*, const char*, Py_ssize_t, const Bins*) noexcept nogil
         void (*share)(char*, const Target*, const Bins*) noexcept nogil
         void (*uncombine)(char*, const Step*, Py_ssize_t) noexcept nogil
-        void (*add)(const Target*, const char*, const Bins*) noexcept nogil
+        void (*add)(const Target*, const char*, Py_ssize_t, const Bins*) noexcept nogil
 
     ctypedef enum Reduction:
         MAX, MEAN, ARGMAX, ARGMAX_64

@@ -119,6 +119,13 @@ cdef inline Rows rows_of(const Map* m, const char* first, Py_ssize_t run,
     return rows
 
 
+cdef Py_ssize_t ONE_ROW = 1
+
+
+cdef inline Planes single_rows(Py_ssize_t count, Py_ssize_t stride) noexcept nogil:
+    return Planes(count, stride, &ONE_ROW, 1)
+
+
 cdef inline void copy_cells(char* to, const char* cells, Py_ssize_t count, Py_ssize_t stride,
                             Py_ssize_t size, bint swapped) noexcept nogil:
     cdef Py_ssize_t i, byte

@@ -13,7 +13,7 @@ cdef enum Walk:
     PIECES  # many channels last, merged straight into the grid
 
 cdef enum:
-    MAX_SMALL_PLANE = 1024     # cells, for FLAT and BANDS
+    MAX_SMALL_PLANE = 3000     # cells, for FLAT and BANDS
     MAX_SPAN = 2048            # cells of a strip
     CELLS_PER_UNIT = 1 << 18   # a huge map is cut further, for threads to share
     MAX_GRID = 1 << 14         # slots, past which it is not
@@ -109,8 +109,8 @@ cdef class Plan:
             return STRIPS
         if (self.cells == <double>m.sizes[0] * m.sizes[1] * m.sizes[2]
                 and (m.staged or is_dense(m))
-                and 3 * ceil_div(<Py_ssize_t>self.cells, lanes)
-                <= self.length(0) * row_squares * (2 * self.pieces[1] + self.length(1) // 2)):
+                and 8 * ceil_div(<Py_ssize_t>self.cells, lanes)
+                <= self.length(0) * row_squares * (5 * self.pieces[1] + self.length(1))):
             return FLAT
         return BANDS
 
@@ -155,7 +155,7 @@ cdef class Plan:
             lattices.known.erase(lattices.known.begin())
         add_levels(lattices, part, extents)
         # A transpose writes whole squares, past the end of the grid.
-        program.used_bytes = max(program.used_bytes, stride + m.loops.lanes * program.slot_bytes)
+        program.used_bytes = max(program.used_bytes, stride + 4 * program.slot_bytes)
         return 0
 
 
@@ -214,6 +214,11 @@ cdef Plan make_plan(Part part, const Map* m, const Extent* extents):
     plan.cut_into_units()
     if plan.walk == STRIPS:
         plan.find_spans()
+    elif plan.walk == FLAT:
+        plan.widths.push_back(1)
+    elif plan.walk == BANDS:
+        for axis in range(plan.pieces[1]):
+            plan.widths.push_back(plan.width(1, axis))
     plan.write_program(part, m, by_axis)
     return plan
 

@@ -6,6 +6,7 @@ cdef void fill_cells(const Map* m, Boxes boxes, const Block* block, char* stagin
     cdef const char* first
     cdef char* to
     cdef Rows rows
+    cdef Planes planes
     for y in range(boxes.size[0]):
         first = block.data + (boxes.first[0] + y) * m.strides[1] + boxes.first[1] * m.strides[2]
         to = block.grid + y * width * m.loops.slot_bytes
@@ -16,8 +17,9 @@ cdef void fill_cells(const Map* m, Boxes boxes, const Block* block, char* stagin
         if m.staged:
             rows = stage(m, &rows, staging)
         if m.kind == PLANAR:
-            rows.count, rows.ahead = 1, m.loops.lanes * rows.stride
-            m.loops.gather(to, &rows, block.lanes, rows.stride)
+            planes = single_rows(block.lanes, rows.stride)
+            rows.ahead = 2 * m.strides[1]
+            m.loops.gather(to, 0, &rows, &planes)
         else:
             m.loops.pick(to, &rows)
 
@@ -47,10 +49,10 @@ cdef void pool_share(const Job* job, Boxes boxes, Py_ssize_t task, char* slots) 
     fill_cells(&job.map, boxes, &block, slots + slots_end(loops, boxes))
     build_tables(loops, boxes, block.grid)
     for box in range(share * count // boxes.shares, (share + 1) * count // boxes.shares):
-        loops.combine(slots, boxes.program.steps.data() + boxes.first_steps[box],
+        loops.combine(slots, 0, 1, boxes.program.steps.data() + boxes.first_steps[box],
                       boxes.first_steps[box + 1] - boxes.first_steps[box])
-        store_levels(job, boxes.part, boxes.program, box * boxes.bins, slots,
-                     boxes.rows[boxes.first_box + box], block.first_lane, block.lanes)
+        store_levels(job, boxes.part, boxes.program, box * boxes.bins, &block,
+                     boxes.rows[boxes.first_box + box])
 
 
 cdef void pool_shares(const Job* job, Py_ssize_t first, Py_ssize_t last,
