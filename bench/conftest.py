@@ -24,7 +24,7 @@ def pytest_generate_tests(metafunc):
         return
     option = metafunc.config.option
     runs = [
-        pytest.param(suite, case, threads, contender, id=f"{case} t{threads} {contender}")
+        pytest.param(suite, case, threads, contender, id=f"{case} threads{threads} {contender}")
         for suite in option.suites.split(",")
         for case in SUITES[suite](np.random.default_rng(option.seed))
         for threads in sorted({1, ALL_THREADS})

@@ -195,11 +195,11 @@ def openvino_model(case, x, inputs):
         maps = ops.convert(maps, "f32")
     levels = []
     for bins in case.levels:
-        grid = np.full(x.ndim - 2, bins)
+        grid = np.full(x.ndim - 2, bins, np.int32)
         if case.boxes:
             level = ops.roi_pooling(maps, parameters[1], grid.tolist(), 1 / 16, "max")
         elif case.reduce == "max":
-            level = ops.adaptive_max_pool(maps, grid).output(0)
+            level = ops.adaptive_max_pool(maps, grid, "i32").output(0)
         else:
             level = ops.adaptive_avg_pool(maps, grid)
         if case.order == "bin":

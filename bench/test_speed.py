@@ -11,6 +11,7 @@ from calls import CALLS
 from onnxruntime.capi import onnxruntime_pybind11_state as ort
 from peers import PEERS, Unsupported
 
+SLOW = 0.05  # seconds; such a peer is timed just once
 REFUSALS = (Unsupported, RuntimeError, TypeError, ort.Fail, ort.InvalidGraph, ort.NotImplemented)
 
 
@@ -44,26 +45,37 @@ def best_way(case, peer, threads):
     for prepare in PEERS[peer]:
         try:
             run = call.peer(prepare, threads)
-            if agrees(case, flat(run()), expected):
-                ways.append((min(timeit.repeat(run, number=1, repeat=3)), len(ways), prepare))
+            start = time.perf_counter()
+            result = run()
         except REFUSALS:
             continue
+        seconds = time.perf_counter() - start
+        if agrees(case, flat(result), expected):
+            if seconds < SLOW:
+                seconds = min(timeit.repeat(run, number=1, repeat=min(int(0.01 / seconds) + 2, 20)))
+            ways.append((seconds, len(ways), run))
+            if seconds > 10 * SLOW:
+                break  # ways of calling differ by far less
     if not ways:
         pytest.skip("no operator gives this result")
-    return call.peer(min(ways)[2], threads)
+    return min(ways)[::2]
 
 
 def test_speed(benchmark, table, suite, case, threads, contender):
     call, expected = prepared(case)
     torch.set_num_threads(threads)
+    seconds = 0
     if contender == "sppool":
         run = call.ours(threads)
         np.testing.assert_array_equal(flat(run()), expected)
     elif contender == "floor":
         run = call.floor()
     else:
-        run = best_way(case, contender, threads)
+        seconds, run = best_way(case, contender, threads)
     time.sleep(0.03)  # until the last contender's idle threads stop spinning
-    run()
-    benchmark(run)
+    if seconds > SLOW and case.call != "cli":
+        benchmark.pedantic(run)
+    else:
+        run()
+        benchmark(run)
     table[suite, threads][case][contender] = benchmark.stats["median"]

@@ -1,5 +1,6 @@
 // The table of inner loops. setup.py compiles this file once for each instruction set,
 // with SPPOOL_FIND naming the one function that it exports.
+#include "copying.h"
 #include "merging.h"
 #include "reading.h"
 #include "writing.h"
@@ -13,6 +14,7 @@ constexpr Loops make_loops() {
     loops.slot_bytes = sizeof(Slot<R>);
     loops.fold = fold<R>;
     loops.gather = gather<R>;
+    loops.copy = copy<sizeof(typename R::Cell)>;
     loops.pick = pick<R>;
     // These see only slots, so element types with the same Work share them.
     using Slots = typename R::Slots;

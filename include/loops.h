@@ -30,10 +30,14 @@ struct Step {
     uint32_t to, sources[4];
 };
 
+struct Divisor {
+    double cells, inverse;
+};
+
 // Finished bins: where they lie among the slots, and what a mean divides them by.
 struct Bins {
     const uint32_t* slots;
-    const double* divisors;
+    const Divisor* divisors;
     ptrdiff_t count;
 };
 
@@ -53,6 +57,7 @@ struct Loops {
     void (*fold)(char* to, ptrdiff_t step, const Rows*, bool fresh);
     void (*gather)(char* to, ptrdiff_t step, const Rows*, const Planes*);
     void (*gather_folded)(char* to, ptrdiff_t step, const Rows*, const Planes*);
+    void (*copy)(char* to, const Rows*, ptrdiff_t cell_stride, bool swapped);
     void (*pick)(char* to, const Rows*);
     void (*merge_runs)(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths,
                        ptrdiff_t count);

@@ -17,9 +17,9 @@ INLINE Vector<To, N> read_as(const char* from) {
     if constexpr (same<Cell, Half>) {
         return convert<float, To, N>(from_half<N>(load<Vector<uint16_t, N>>(from)));
     } else if constexpr (same<Cell, Bool>) {
-        auto bytes = read_as<uint8_t, To, N>(from);
+        auto bytes = load<Vector<uint8_t, N>>(from);
         decltype(bytes) one = decltype(bytes){} + 1;
-        return bytes < one ? bytes : one;
+        return convert<uint8_t, To, N>(bytes < one ? bytes : one);
     } else {
         return convert<Cell, To, N>(load<Vector<Cell, N>>(from));
     }

@@ -7,6 +7,10 @@
 #include <utility>
 
 #if defined(__AVX2__)
+#pragma GCC diagnostic ignored "-Wuninitialized"  // GCC 12 says so of its own intrinsics
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
 #endif
 
@@ -86,21 +90,44 @@ INLINE void prefetch(const char* address) {
 #endif
 }
 
+#if defined(__AVX2__)
+template <class V>
+INLINE auto in_register(V v) {
+    if constexpr (sizeof v == 32) return reinterpret<__m256i>(v);
+    else if constexpr (sizeof v == 16) return reinterpret<__m128i>(v);
+    else if constexpr (sizeof v == 8) return _mm_cvtsi64_si128(reinterpret<int64_t>(v));
+    else return _mm_cvtsi32_si128(reinterpret<int32_t>(v));
+}
+
+// GCC widens by halves or by lanes, where one instruction does it.
+#define WIDEN(FROM, TO, NAME, ARGUMENT)                                                     \
+    else if constexpr (same<From, FROM> && same<To, TO>) {                                  \
+        if constexpr (sizeof(Result) == 64) return reinterpret<Result>(_mm512_##NAME(ARGUMENT)); \
+        else if constexpr (sizeof(Result) == 32) return reinterpret<Result>(_mm256_##NAME(ARGUMENT)); \
+        else return reinterpret<Result>(_mm_##NAME(ARGUMENT));                              \
+    }
+#else
+#define WIDEN(...)
+#endif
+
 template <class From, class To, int N>
 INLINE Vector<To, N> convert(Vector<From, N> v) {
     using Result = Vector<To, N>;
     if constexpr (N == 1 || same<From, To>) return Result(v);
     else if constexpr (sizeof(From) < 4 && same<To, double>)
         return convert<int32_t, To, N>(convert<From, int32_t, N>(v));
-#if defined(__AVX2__)
-    // GCC splits a widening conversion into halves, where one instruction does it.
-    else if constexpr (sizeof(From) < sizeof(To) && std::is_integral_v<From> == std::is_integral_v<To>) {
-        Result wide{};
-        UNROLL for (int i = 0; i < N; i++) wide[i] = v[i];
-        return wide;
-    }
-#endif
+    WIDEN(uint8_t, int16_t, cvtepu8_epi16, in_register(v))
+    WIDEN(int8_t, int16_t, cvtepi8_epi16, in_register(v))
+    WIDEN(uint8_t, int32_t, cvtepu8_epi32, in_register(v))
+    WIDEN(int8_t, int32_t, cvtepi8_epi32, in_register(v))
+    WIDEN(uint16_t, int32_t, cvtepu16_epi32, in_register(v))
+    WIDEN(int16_t, int32_t, cvtepi16_epi32, in_register(v))
+    WIDEN(int32_t, int64_t, cvtepi32_epi64, in_register(v))
+    WIDEN(int32_t, double, cvtepi32_pd, in_register(v))
+    WIDEN(float, double, cvtps_pd, v)
 #if !defined(SPPOOL_ONE_LANE)
+    else if constexpr (VECTOR_BYTES < 64 && sizeof(From) * sizeof(To) == 4 && sizeof(From) != 2)
+        return convert<int16_t, To, N>(convert<From, int16_t, N>(v));  // or GCC goes lane by lane
     else return __builtin_convertvector(v, Result);
 #endif
 }
@@ -126,8 +153,9 @@ INLINE V larger(V kept, V next) {
 template <int N>
 INLINE Vector<float, N> from_half(Vector<uint16_t, N> half) {
 #if defined(__AVX2__)
-    if constexpr (N == 16) return _mm512_maskz_cvtph_ps(0xffff, reinterpret<__m256i>(half));
-    if constexpr (N == 8) return _mm256_cvtph_ps(reinterpret<__m128i>(half));
+    if constexpr (N == 16) return _mm512_cvtph_ps(in_register(half));
+    if constexpr (N == 8) return _mm256_cvtph_ps(in_register(half));
+    if constexpr (N == 4) return _mm_cvtph_ps(in_register(half));
 #endif
     using Bits = Vector<int32_t, N>;
     Bits bits = convert<uint16_t, int32_t, N>(half), size = bits & 0x7fff;
@@ -142,8 +170,9 @@ template <int N>
 INLINE Vector<uint16_t, N> to_half(Vector<float, N> value) {
 #if defined(__AVX2__)
     using Result = Vector<uint16_t, N>;
-    if constexpr (N == 16) return reinterpret<Result>(_mm512_maskz_cvtps_ph(0xffff, value, 0));
+    if constexpr (N == 16) return reinterpret<Result>(_mm512_cvtps_ph(value, 0));
     if constexpr (N == 8) return reinterpret<Result>(_mm256_cvtps_ph(value, 0));
+    if constexpr (N == 4) return reinterpret<Result>(_mm_cvtsi128_si64(_mm_cvtps_ph(value, 0)));
 #endif
     using Bits = Vector<int32_t, N>;
     Bits bits = reinterpret<Bits>(value), size = bits & INT32_MAX;

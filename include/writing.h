@@ -4,6 +4,13 @@
 
 namespace {
 
+// Multiplying is faster, and its extra rounding vanishes if the result is narrower than the sum.
+template <class R>
+INLINE Slot<R> divide(Slot<R> sum, const Divisor& divisor) {
+    if constexpr (sizeof(typename R::Out) < sizeof(typename R::Work)) return sum * divisor.inverse;
+    else return sum / typename R::Work(divisor.cells);
+}
+
 template <class Out, bool Adds, int N, class V>
 INLINE void write(char* to, const V& values, int first_lane) {
     auto from = reinterpret_cast<const char*>(&values) + first_lane * sizeof(Out);
@@ -19,7 +26,7 @@ INLINE void store_vector(const Target& target, const char* slots, const Bins& bi
     constexpr int L = LANES<Work>, G = L < 4 ? L : 4;
     auto finished = [&](ptrdiff_t bin) {
         auto slot = load<Slot<R>>(slots + bins.slots[bin]);
-        if constexpr (R::DIVIDES && !Adds) return slot / Work(bins.divisors[bin]);
+        if constexpr (R::DIVIDES && !Adds) return divide<R>(slot, bins.divisors[bin]);
         else return slot;
     };
 
@@ -100,7 +107,7 @@ void share(char* slots, const Target* destination, const Bins* source) {
         UNROLL for (int i = 0; i < L; i++) lanes[i] = load<Out>(from + (i < target.lanes ? i * target.lane_stride : 0));
         auto gradient = convert<Out, Work, L>(load<Vector<Out, L>>(lanes));
         char* slot = slots + bins.slots[bin];
-        put(slot, load<Slot<R>>(slot) + gradient / Work(bins.divisors[bin]));
+        put(slot, load<Slot<R>>(slot) + divide<R>(gradient, bins.divisors[bin]));
     }
 }
 

@@ -4,7 +4,7 @@
 cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 from libcpp.vector cimport vector
 
 cnp.import_array()

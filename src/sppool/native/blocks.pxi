@@ -39,15 +39,16 @@ cdef inline Target target_of(const Job* job, Part part, const Level* level, Py_s
 cdef inline void store_levels(const Job* job, Part part, Program program, Py_ssize_t first_bin,
                               const Block* block, Py_ssize_t outer) noexcept nogil:
     cdef const Loops* loops = job.map.loops
-    cdef Bins bins = Bins(&program.bins[first_bin], &program.divisors[first_bin], 0)
+    cdef Bins bins = Bins(&program.bins[first_bin], program.divisors.data(), 0)
     cdef Target target
     cdef size_t i
+    bins.divisors += first_bin * program.mean
     for i in range(part.levels.size()):
         target = target_of(job, part, &part.levels[i], outer, block.first_lane, block.lanes)
         bins.count = part.levels[i].bins
         loops.store(&target, block.grid - loops.slot_bytes, program.used_bytes, &bins)
         bins.slots += bins.count
-        bins.divisors += bins.count
+        bins.divisors += bins.count * program.mean
 
 
 cdef void finish(const Job* job, Program program, const Block* block) noexcept nogil:

@@ -142,8 +142,8 @@ cdef class Boxes:
                         for i in range(starts[y], starts[y + 1]):
                             for j in range(starts[x], starts[x + 1]):
                                 terms.push_back(slot_bytes + offsets[i] + offsets[j])
-                        program.bins.push_back(program.merge(terms.data(), terms.size()))
-                        program.divisors.push_back(extents[y].weight * extents[x].weight)
+                        program.add_bin(program.merge(terms.data(), terms.size()),
+                                        extents[y].weight * extents[x].weight)
                 first_y += level.counts[1]
                 first_x += level.counts[2]
             self.first_steps.push_back(program.steps.size())

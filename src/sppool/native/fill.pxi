@@ -1,7 +1,7 @@
 # Reading a map into its grid, once for all levels: a function for each Walk.
 
 cdef enum:
-    CACHED_BYTES = 1 << 20  # prefetching an array smaller than this only costs
+    CACHED_BYTES = 1 << 18  # prefetching an array smaller than this only costs
     BYTES_PER_FOLD = 16 << 10
     LEAST_AHEAD = 8 << 10
     MAX_STRIP_BYTES = 128 << 10

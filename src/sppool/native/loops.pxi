@@ -21,9 +21,12 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         uint32_t to
         uint32_t sources[4]
 
+    ctypedef struct Divisor:
+        double cells, inverse
+
     ctypedef struct Bins:
         const uint32_t* slots
-        const double* divisors
+        const Divisor* divisors
         Py_ssize_t count
 
     ctypedef struct Target:
@@ -36,6 +39,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*fold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
         void (*gather)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil
         void (*gather_folded)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil
+        void (*copy)(char*, const Rows*, Py_ssize_t, bint) noexcept nogil
         void (*pick)(char*, const Rows*) noexcept nogil
         void (*merge_runs)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
                            Py_ssize_t) noexcept nogil

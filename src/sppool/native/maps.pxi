@@ -126,42 +126,9 @@ cdef inline Planes single_rows(Py_ssize_t count, Py_ssize_t stride) noexcept nog
     return Planes(count, stride, &ONE_ROW, 1)
 
 
-cdef inline void copy_cells(char* to, const char* cells, Py_ssize_t count, Py_ssize_t stride,
-                            Py_ssize_t size, bint swapped) noexcept nogil:
-    cdef Py_ssize_t i, byte
-    cdef char[16] cell
-    cdef char[16] reverse
-    for i in range(count):
-        memcpy(cell, cells + i * stride, size)
-        if swapped:
-            for byte in range(size):
-                reverse[byte] = cell[size - 1 - byte]
-            memcpy(to + i * size, reverse, size)
-        else:
-            memcpy(to + i * size, cell, size)
-
-
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil:
     """Copy rows of odd cells to `buffer`, which has a vector to spare, as plain ones."""
-    cdef Py_ssize_t layer, row, row_bytes = rows.run * m.itemsize
-    cdef Py_ssize_t stride = m.cell_stride
-    cdef char* to = buffer
-    cdef const char* cells
-    for layer in range(rows.layers):
-        for row in range(rows.count):
-            cells = rows.first + layer * rows.layer_stride + row * rows.stride
-            # With a constant size, each copy is one move.
-            if m.itemsize == 1:
-                copy_cells(to, cells, rows.run, stride, 1, False)
-            elif m.itemsize == 2:
-                copy_cells(to, cells, rows.run, stride, 2, m.swapped)
-            elif m.itemsize == 4:
-                copy_cells(to, cells, rows.run, stride, 4, m.swapped)
-            elif m.itemsize == 8:
-                copy_cells(to, cells, rows.run, stride, 8, m.swapped)
-            else:
-                copy_cells(to, cells, rows.run, stride, m.itemsize, m.swapped)
-            to += row_bytes
-    cdef Rows plain = rows_of(m, buffer, rows.run, rows.layers * rows.count, row_bytes)
-    plain.end = to + WIDEST_VECTOR
+    m.loops.copy(buffer, rows, m.cell_stride, m.swapped)
+    cdef Rows plain = rows_of(m, buffer, rows.run, rows.layers * rows.count, rows.run * m.itemsize)
+    plain.end = buffer + plain.count * plain.stride + WIDEST_VECTOR
     return plain

@@ -3,7 +3,6 @@
 # Each axis is cut at the edges of all levels. The map is read once, into a grid with a slot for
 # each piece (or, on small planes, each cell), and a program builds the bins from the grid.
 
-from libcpp.algorithm cimport sort, unique
 from libcpp.utility cimport pair
 
 cdef enum Walk:
@@ -44,18 +43,6 @@ cdef class Plan:
 
     cdef inline Py_ssize_t width(self, int axis, Py_ssize_t piece) noexcept nogil:
         return self.cuts[axis][piece + 1] - self.cuts[axis][piece]
-
-    cdef int cut(self, int axis, const Extent* extents, Py_ssize_t count) except -1:
-        cdef vector[Py_ssize_t]* cuts = &self.cuts[axis]
-        cdef Py_ssize_t i
-        cuts.reserve(2 * count)
-        for i in range(count):
-            cuts.push_back(extents[i].start)
-            cuts.push_back(extents[i].stop)
-        sort(cuts.begin(), cuts.end())
-        cuts.erase(unique(cuts.begin(), cuts.end()), cuts.end())
-        self.pieces[axis] = cuts.size() - 1
-        return 0
 
     cdef int cut_into_units(self) except -1:
         # By size alone, so that the thread count cannot change the order of a sum.
@@ -122,21 +109,18 @@ cdef class Plan:
         cdef Program program = Program.__new__(Program)
         cdef Lattices lattices = Lattices.__new__(Lattices)
         cdef Lattice grid, pieces
-        cdef vector[Extent] own
+        cdef vector[Py_ssize_t] every_cell
         cdef Py_ssize_t[3] strides
         cdef Py_ssize_t axis, named, i, z, y, x, stride = m.loops.slot_bytes
-        own.reserve(<size_t>min(self.cells, MAX_SMALL_PLANE) + 3
-                    + self.pieces[0] + self.pieces[1] + self.pieces[2])
         for axis in range(2, -1, -1):
             named = m.axes[axis]
-            pieces.extents[named], pieces.counts[named] = own.data() + own.size(), self.pieces[axis]
-            for i in range(self.pieces[axis]):
-                own.push_back(Extent(self.cuts[axis][i], self.cuts[axis][i + 1], 0))
+            lattices.set_axis(&pieces, named, self.cuts[axis])
             grid.extents[named], grid.counts[named] = pieces.extents[named], pieces.counts[named]
             if self.keeps_cells(axis):
-                grid.extents[named], grid.counts[named] = own.data() + own.size(), self.length(axis)
-                for i in range(self.cuts[axis].front(), self.cuts[axis].back()):
-                    own.push_back(Extent(i, i + 1, 0))
+                every_cell.clear()
+                for i in range(self.cuts[axis].front(), self.cuts[axis].back() + 1):
+                    every_cell.push_back(i)
+                lattices.set_axis(&grid, named, every_cell)
             strides[named] = stride
             stride *= grid.counts[named]
 
@@ -162,6 +146,7 @@ cdef class Plan:
 cdef int add_levels(Lattices lattices, Part part, const Extent** extents) except -1:
     cdef vector[Lattice] levels
     cdef vector[pair[Py_ssize_t, Py_ssize_t]] finest_first
+    cdef vector[Lattice*] sorted_levels
     cdef Lattice level
     cdef Py_ssize_t i, axis, z, y, x
     for axis in range(3):
@@ -174,17 +159,17 @@ cdef int add_levels(Lattices lattices, Part part, const Extent** extents) except
         finest_first.push_back(pair[Py_ssize_t, Py_ssize_t](-part.levels[i].bins, i))
     sort(finest_first.begin(), finest_first.end())
     for entry in finest_first:
-        levels[entry.second].first_slot = lattices.build(levels[entry.second])
+        sorted_levels.push_back(&levels[entry.second])
+    lattices.build_levels(sorted_levels)
 
     for level in levels:
         i = level.first_slot
         for z in range(level.counts[0]):
             for y in range(level.counts[1]):
                 for x in range(level.counts[2]):
-                    lattices.program.bins.push_back(lattices.slots[i])
-                    lattices.program.divisors.push_back(
-                        level.extents[0][z].weight * level.extents[1][y].weight
-                        * level.extents[2][x].weight)
+                    lattices.program.add_bin(
+                        lattices.slots[i], level.extents[0][z].weight
+                        * level.extents[1][y].weight * level.extents[2][x].weight)
                     i += 1
     return 0
 
@@ -208,7 +193,8 @@ cdef Plan make_plan(Part part, const Map* m, const Extent* extents):
     plan.cuts.resize(3)
     plan.cells = 1
     for axis in range(3):
-        plan.cut(axis, by_axis[m.axes[axis]], counts[m.axes[axis]])
+        add_cuts(plan.cuts[axis], by_axis[m.axes[axis]], counts[m.axes[axis]])
+        plan.pieces[axis] = plan.cuts[axis].size() - 1
         plan.cells *= plan.length(axis)
     plan.walk = plan.choose_walk(m)
     plan.cut_into_units()

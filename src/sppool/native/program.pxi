@@ -1,5 +1,8 @@
 # Programs: the steps that turn a grid of slots into bins.
 
+from libcpp.algorithm cimport sort, unique
+
+
 # The cells of a bin along one axis, and how many of them a mean counts.
 cdef struct Extent:
     int64_t start, stop, weight
@@ -37,7 +40,7 @@ cdef class Program:
 
     cdef vector[Step] steps
     cdef vector[uint32_t] bins
-    cdef vector[double] divisors
+    cdef vector[Divisor] divisors
     cdef Py_ssize_t slot_bytes, used_bytes
     cdef bint mean
 
@@ -58,6 +61,12 @@ cdef class Program:
             step.sources[0] = step.to
         return step.to
 
+    cdef inline int add_bin(self, uint32_t slot, double cells) except -1:
+        self.bins.push_back(slot)
+        if self.mean:
+            self.divisors.push_back(Divisor(cells, 1 / cells))
+        return 0
+
     cdef Py_ssize_t weight(self) noexcept:
         """Roughly the memory held, in bytes."""
         return 1024 + self.steps.capacity() * sizeof(Step) + self.bins.capacity() * 64
@@ -68,6 +77,22 @@ cdef struct Lattice:
     const Extent* extents[3]
     Py_ssize_t counts[3]
     Py_ssize_t first_slot  # in Lattices.slots, row-major
+
+
+cdef inline Py_ssize_t count_boxes(const Lattice* lattice) noexcept nogil:
+    return lattice.counts[0] * lattice.counts[1] * lattice.counts[2]
+
+
+cdef int add_cuts(vector[Py_ssize_t]& cuts, const Extent* extents, Py_ssize_t count) except -1:
+    """Keeps them sorted and distinct."""
+    cdef Py_ssize_t i
+    cuts.reserve(cuts.size() + 2 * count)
+    for i in range(count):
+        cuts.push_back(extents[i].start)
+        cuts.push_back(extents[i].stop)
+    sort(cuts.begin(), cuts.end())
+    cuts.erase(unique(cuts.begin(), cuts.end()), cuts.end())
+    return 0
 
 
 # Consecutive extents of a lattice that make up a larger one.
@@ -105,6 +130,16 @@ cdef class Lattices:
     cdef vector[Lattice] known
     cdef vector[uint32_t] slots, terms
     cdef vector[Cover] covers
+    cdef vector[vector[Extent]] owned
+
+    cdef int set_axis(self, Lattice* lattice, int axis, vector[Py_ssize_t]& cuts) except -1:
+        cdef size_t i
+        self.owned.resize(self.owned.size() + 1)
+        self.owned.back().reserve(cuts.size())
+        for i in range(1, cuts.size()):
+            self.owned.back().push_back(Extent(cuts[i - 1], cuts[i], 0))
+        lattice.extents[axis], lattice.counts[axis] = self.owned.back().data(), cuts.size() - 1
+        return 0
 
     cdef double count_terms(self, const Lattice* wanted, const Lattice* source) except? -1:
         """Fill `covers`, axis after axis. -1 if the source does not fit."""
@@ -127,27 +162,46 @@ cdef class Lattices:
             total *= along_axis
         return total
 
-    cdef Py_ssize_t build(self, Lattice wanted) except -1:
-        """Return where its slots start."""
-        cdef Lattice source
-        cdef Py_ssize_t i, axis
+    cdef double find_source(self, const Lattice* wanted, Lattice* best) except? -1:
+        """Return the number of terms."""
         cdef double terms, fewest = -1
-        for i in range(<Py_ssize_t>self.known.size()):
-            terms = self.count_terms(&wanted, &self.known[i])
+        for source in self.known:
+            terms = self.count_terms(wanted, &source)
             if terms >= 0 and (fewest < 0 or terms < fewest):
-                fewest, source = terms, self.known[i]
+                fewest, best[0] = terms, source
+        return fewest
 
+    cdef int build(self, Lattice* wanted) except -1:
+        cdef Lattice source, partly
+        cdef int axis
         # Bins that overlap heavily are far cheaper to merge one axis at a time.
-        cdef Lattice partly = source
-        cdef double boxes = source.counts[0] * source.counts[1] * source.counts[2]
-        if fewest > 3 * boxes + 4 * wanted.counts[0] * wanted.counts[1] * wanted.counts[2]:
+        if self.find_source(wanted, &source) > 3 * count_boxes(&source) + 4 * count_boxes(wanted):
+            partly = source
             for axis in range(2, 0, -1):
                 partly.extents[axis] = wanted.extents[axis]
                 partly.counts[axis] = wanted.counts[axis]
                 self.derive(&partly, &source)
                 source = partly
-        self.derive(&wanted, &source)
-        return wanted.first_slot
+        return self.derive(wanted, &source)
+
+    cdef int build_levels(self, vector[Lattice*]& finest_first) except -1:
+        cdef Lattice pieces, source
+        cdef vector[Py_ssize_t] cuts
+        cdef size_t i, later
+        cdef int axis
+        for i in range(finest_first.size()):
+            # The levels that are left may share a few large pieces, instead of many small ones.
+            if 0 < i < finest_first.size() - 1:
+                for axis in range(3):
+                    cuts.clear()
+                    for later in range(i, finest_first.size()):
+                        add_cuts(cuts, finest_first[later].extents[axis],
+                                 finest_first[later].counts[axis])
+                    self.set_axis(&pieces, axis, cuts)
+                if 2 * count_boxes(&pieces) < self.find_source(finest_first[i], &source):
+                    self.build(&pieces)
+            self.build(finest_first[i])
+        return 0
 
     cdef int derive(self, Lattice* wanted, const Lattice* source) except -1:
         self.count_terms(wanted, source)
