@@ -45,6 +45,7 @@ struct Bins {
 struct Target {
     char* first;
     ptrdiff_t lanes, lane_stride, bin_stride;
+    ptrdiff_t ahead;  // how far on the next bins will go
     char* gradient;  // cell 0 of the gradient that an argmax adds to
 };
 

@@ -12,7 +12,8 @@ INLINE Slot<R> divide(Slot<R> sum, const Divisor& divisor) {
 }
 
 template <class Out, bool Adds, int N, class V>
-INLINE void write(char* to, const V& values, int first_lane) {
+INLINE void write(char* to, ptrdiff_t ahead, const V& values, int first_lane) {
+    prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(to) + ahead));
     auto from = reinterpret_cast<const char*>(&values) + first_lane * sizeof(Out);
     if constexpr (Adds) put(to, load<Vector<Out, N>>(to) + load<Vector<Out, N>>(from));
     else memcpy(to, from, N * sizeof(Out));
@@ -33,14 +34,14 @@ INLINE void store_vector(const Target& target, const char* slots, const Bins& bi
     ptrdiff_t bin = 0;
     if (target.lane_stride == sizeof(Out) && target.lanes >= L) {
         for (; bin < bins.count; bin++)
-            write<Out, Adds, L>(target.first + bin * target.bin_stride, narrow<Work, Out, L>(finished(bin)), 0);
+            write<Out, Adds, L>(target.first + bin * target.bin_stride, target.ahead, narrow<Work, Out, L>(finished(bin)), 0);
     } else if (target.bin_stride == sizeof(Out)) {
         for (; L > G && target.lanes >= L && bin + L <= bins.count; bin += L) {
             Slot<R> square[L];
             UNROLL for (int i = 0; i < L; i++) square[i] = finished(bin + i);
             char* to = target.first + bin * sizeof(Out);
             transpose<L>(square, L, [&](int, Slot<R> values) {
-                write<Out, Adds, L>(to, narrow<Work, Out, L>(values), 0);
+                write<Out, Adds, L>(to, target.ahead, narrow<Work, Out, L>(values), 0);
                 advance(to, target.lane_stride);
             });
         }
@@ -51,7 +52,7 @@ INLINE void store_vector(const Target& target, const char* slots, const Bins& bi
             char* to = target.first + bin * sizeof(Out);
             UNROLL for (int lane = 0; lane < L; lane++, advance(to, target.lane_stride)) {
                 if (lane == target.lanes) break;
-                write<Out, Adds, G>(to, narrow<Work, Out, L>(squares[lane % G]), lane / G * G);
+                write<Out, Adds, G>(to, target.ahead, narrow<Work, Out, L>(squares[lane % G]), lane / G * G);
             }
         }
     }
@@ -60,7 +61,7 @@ INLINE void store_vector(const Target& target, const char* slots, const Bins& bi
         char* to = target.first + bin * target.bin_stride;
         UNROLL for (int lane = 0; lane < L; lane++, advance(to, target.lane_stride)) {
             if (lane == target.lanes) break;
-            write<Out, Adds, 1>(to, values, lane);
+            write<Out, Adds, 1>(to, target.ahead, values, lane);
         }
     }
 }

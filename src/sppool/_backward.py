@@ -57,7 +57,7 @@ def spp_backward(
         maps = [_laid_like(*pair) for pair in zip(maps, gradients, strict=True)]
     grad = np.ascontiguousarray(grad, summed)
     for part in pyramid.parts:
-        _core.pool(part.native, maps, sizes, grad, threads, gradients)
+        _core.pool(part, maps, sizes, grad, threads, gradients)
 
     results = [
         pyramid.layout.of_item(item).restore(gradient).astype(dtype, copy=False)

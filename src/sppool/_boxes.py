@@ -52,7 +52,7 @@ class Boxes:
         )
 
     def require(self, valid: Array, rule: str) -> None:
-        if valid.all():
+        if np.count_nonzero(valid) == valid.size:
             return
         row = int(valid.reshape(len(valid), -1).all(axis=1).argmin())
         name = f"boxes[{row}]"
@@ -88,24 +88,24 @@ def check_scale(scale: Any) -> float:
     return float(scale)
 
 
-def roi_pool(boxes: Boxes, scale: float, size: Array) -> tuple[Array, Array]:
+def roi_pool(boxes: Boxes, scale: float, size: tuple[int, int]) -> Array:
     # The product is in float32, as in ONNX and torchvision: it decides which way a half rounds.
-    scaled = (boxes.corners.astype(np.float32) * np.float32(scale)).astype(np.float64)
+    scaled = np.multiply(boxes.corners, scale, dtype=np.float32).astype(np.float64)
     boxes.require(abs(scaled) <= MAX_CORNER, f"clip it to within {MAX_CORNER} cells of the map")
-    cells = (scaled + np.copysign(0.5, scaled)).astype(np.int64)
-    return cells[:, :2], cells[:, 2:]
+    cells: Array = scaled + np.copysign(0.5, scaled)
+    return cells.astype(np.int64, order="C")
 
 
-def paper(boxes: Boxes, scale: float, size: Array) -> tuple[Array, Array]:
-    scaled = (boxes.corners * scale).clip(-2.0, np.tile(size, 2) + 2.0)
+def paper(boxes: Boxes, scale: float, size: tuple[int, int]) -> Array:
+    limits = np.tile(size, 2)
+    scaled = (boxes.corners * scale).clip(-2, limits + 2)
     first, last = np.floor(scaled[:, :2]) + 1, np.ceil(scaled[:, 2:]) - 1
-    middle = (first + last) // 2
-    first, last = np.where(first > last, middle, [first, last]).clip(0, size - 1).astype(np.int64)
-    return first, last
+    cells = np.hstack(list(np.where(first > last, (first + last) // 2, [first, last])))
+    return cells.clip(0, limits - 1).astype(np.int64, order="C")
 
 
-# Each gives the first and last cell of every box, as (x, y), for a map of size (W, H).
-PROJECTIONS: dict[str, Callable[[Boxes, float, Array], tuple[Array, Array]]] = {
+# Each gives every box's first x and y cell and then its last, for a map of size (W, H).
+PROJECTIONS: dict[str, Callable[[Boxes, float, tuple[int, int]], Array]] = {
     "roi_pool": roi_pool,
     "paper": paper,
 }

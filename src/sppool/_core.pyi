@@ -29,7 +29,7 @@ def pool(
 def pool_boxes(
     part: Part,
     x: NDArray[Any],
-    extents: NDArray[Any],
+    cells: NDArray[Any],
     rows: NDArray[Any],
     vectors: NDArray[Any],
     threads: int | None,

@@ -30,11 +30,6 @@ class Chunk(NamedTuple):
     level_start: int
 
 
-class Part(NamedTuple):
-    chunks: tuple[Chunk, ...]
-    native: _core.Part
-
-
 def _fits(shapes: Iterable[Iterable[int]]) -> bool:
     per_axis = [sum(counts) for counts in zip(*shapes, strict=True)]
     pieces = math.prod(2 * count - 1 for count in per_axis)
@@ -73,13 +68,13 @@ class Pyramid:
         self.scheme = _geometry.check_scheme(scheme)
         *self.level_starts, self.bins = itertools.accumulate(map(math.prod, self.grids), initial=0)
         # All but the largest pyramids keep their parts, and so their plans.
-        self.parts: Iterable[Part] = list(self) if self.bins <= MAX_KEPT_BINS else self
+        self.parts: Iterable[_core.Part] = list(self) if self.bins <= MAX_KEPT_BINS else self
 
     def check_size(self, axis: int, size: int) -> None:
         for grid in self.grids:
             _geometry.extents(size, grid[axis], self.scheme)
 
-    def __iter__(self) -> Iterator[Part]:
+    def __iter__(self) -> Iterator[_core.Part]:
         chunks: list[Chunk] = []
         for grid, level_start in zip(self.grids, self.level_starts, strict=True):
             for chunk in _split_level(grid, level_start):
@@ -89,10 +84,10 @@ class Pyramid:
                 chunks.append(chunk)
         yield self._make_part(chunks)
 
-    def _make_part(self, chunks: Sequence[Chunk]) -> Part:
+    def _make_part(self, chunks: Sequence[Chunk]) -> _core.Part:
         levels = [(tuple(map(len, chunk.ranges)), *self._place(chunk)) for chunk in chunks]
         extents = functools.partial(_chunk_extents, chunks, self.scheme)
-        return Part(tuple(chunks), _core.Part(levels, extents, self.mean, self.order == "bin"))
+        return _core.Part(levels, extents, self.mean, self.order == "bin")
 
     def _place(self, chunk: Chunk) -> tuple[int, int, int]:
         """With C channels, the chunk starts at a + b * C, and each further channel c later."""

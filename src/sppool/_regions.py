@@ -1,6 +1,5 @@
 """Spatial pyramid pooling of boxes."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +10,7 @@ from sppool._arrays import as_array, check_out
 from sppool._boxes import PROJECTIONS, Boxes, check_scale
 from sppool._checks import Array, Levels, choice, thread_bound
 from sppool._layout import get_layout
-from sppool._pyramid import Chunk, get_pyramid, result_dtype
-from sppool._schemes import adaptive_bin
+from sppool._pyramid import MAX_PART_AXIS_BINS, get_pyramid, result_dtype
 
 EXTENTS_AT_ONCE = 1 << 16  # bounds the memory for edges, however many boxes there are
 
@@ -63,43 +61,24 @@ def spp_regions(
         raise ValueError(f"x has no cells: its maps are {height} x {width}")
     checked = Boxes(boxes, batch)
     with np.errstate(over="ignore", invalid="ignore"):
-        first, last = project(checked, check_scale(scale), np.array([width, height]))
+        cells = project(checked, check_scale(scale), (width, height))
 
-    shape, dtype = (len(first), channels * pyramid.bins), result_dtype(maps.dtype, pyramid.mean)
+    shape, dtype = (len(cells), channels * pyramid.bins), result_dtype(maps.dtype, pyramid.mean)
     vectors = np.empty(shape, dtype) if out is None else check_out(out, shape, dtype, [maps])
     if not vectors.size:
         return vectors
-    for chunks, native in pyramid.parts:
-        axis, index, bins = _list_bins(chunks)
-        limit = np.array([width, height])[axis]
-        for sample, rows in _group(checked.samples, batch, EXTENTS_AT_ONCE // len(axis)):
-            origin = first[rows][:, axis]
-            start, stop = adaptive_bin(index, last[rows][:, axis] - origin + 1, bins)
-            extents = np.empty((*origin.shape, 3), np.int64)
-            extents[..., 0] = start = np.minimum(np.maximum(origin + start, 0), limit)
-            extents[..., 1] = stop = np.minimum(np.maximum(origin + stop, 0), limit)
-            extents[..., 2] = np.maximum(stop - start, 1)
-            _core.pool_boxes(native, maps[sample : sample + 1], extents, rows, vectors, threads)
+    bins_along_axes = min(sum(map(sum, pyramid.grids)), 2 * MAX_PART_AXIS_BINS)
+    for part in pyramid.parts:
+        for sample, rows in _group(checked.samples, EXTENTS_AT_ONCE // bins_along_axes):
+            _core.pool_boxes(part, maps[sample : sample + 1], cells, rows, vectors, threads)
     return vectors
 
 
-@functools.lru_cache(16)
-def _list_bins(chunks: tuple[Chunk, ...]) -> Array:
-    """For the bins along H and then W: the axis in (x, y) order, the index and the level's count."""
-    listed = [
-        (1 - axis, index, chunk.grid[axis])
-        for axis in range(2)
-        for chunk in chunks
-        for index in chunk.ranges[axis]
-    ]
-    return np.array(listed, np.int64).T.copy()
-
-
-def _group(samples: Array, batch: int, most: int) -> Iterator[tuple[int, Array]]:
+def _group(samples: Array, most: int) -> Iterator[tuple[int, Array]]:
     """Yield a sample and up to `most` of its rows."""
     rows = samples.argsort(kind="stable").astype(np.int64, copy=False)
     start = 0
-    for sample, count in enumerate(np.bincount(samples, minlength=batch).tolist()):
+    for sample, count in enumerate(np.bincount(samples).tolist()):
         for first in range(start, start + count, most):
             yield sample, rows[first : min(first + most, start + count)]
         start += count

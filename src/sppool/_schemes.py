@@ -15,7 +15,7 @@ class Window(NamedTuple):
     padding: Any
 
 
-def ceil_div(a: Any, b: Any) -> Any:
+def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
@@ -57,13 +57,8 @@ def same(size: int, bins: int) -> Window:
     return Window(kernel, kernel, (bins * kernel - size) // 2)
 
 
-def adaptive_bin(index: Any, size: Any, bins: Any) -> tuple[Any, Any]:
-    """Takes arrays too, for boxes."""
-    return index * size // bins, ceil_div((index + 1) * size, bins)
-
-
 def adaptive(size: int, bins: int) -> Edges:
-    return tuple([adaptive_bin(index, size, bins) for index in range(bins)])
+    return tuple([(i * size // bins, ceil_div((i + 1) * size, bins)) for i in range(bins)])
 
 
 SCHEMES: dict[str, Callable[[int, int], Window | Edges]] = {

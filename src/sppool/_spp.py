@@ -71,7 +71,7 @@ def spp(
     vectors = np.empty(shape, dtype) if out is None else check_out(out, shape, dtype, maps)
     try:
         for part in pyramid.parts:
-            _core.pool(part.native, maps, sizes, vectors, threads)
+            _core.pool(part, maps, sizes, vectors, threads)
     except ValueError:
         # One array's size is first checked as it is planned. Say which axis failed.
         check_extents(zip(maps[0].shape[2:]), pyramid, "x")

@@ -23,7 +23,7 @@ cdef inline Target target_of(const Job* job, Part part, const Level* level, Py_s
     cdef const Map* m = &job.map
     cdef Py_ssize_t outer_stride = job.row_bytes, offset
     cdef Target target
-    target.lanes, target.gradient = lanes, job.gradient
+    target.lanes, target.ahead, target.gradient = lanes, 0, job.gradient
     target.lane_stride = level.channel_stride * job.itemsize
     target.bin_stride = (job.channels if part.channels_fastest else 1) * job.itemsize
     if m.lanes_are_samples:
@@ -37,18 +37,19 @@ cdef inline Target target_of(const Job* job, Part part, const Level* level, Py_s
 
 
 cdef inline void store_levels(const Job* job, Part part, Program program, Py_ssize_t first_bin,
-                              const Block* block, Py_ssize_t outer) noexcept nogil:
+                              const Block* block, Py_ssize_t outer,
+                              Py_ssize_t next_outer) noexcept nogil:
     cdef const Loops* loops = job.map.loops
-    cdef Bins bins = Bins(&program.bins[first_bin], program.divisors.data(), 0)
+    cdef Bins bins
     cdef Target target
     cdef size_t i
-    bins.divisors += first_bin * program.mean
     for i in range(part.levels.size()):
         target = target_of(job, part, &part.levels[i], outer, block.first_lane, block.lanes)
-        bins.count = part.levels[i].bins
+        target.ahead = (next_outer - outer) * job.row_bytes
+        if next_outer == outer:
+            target.ahead = block.lanes * target.lane_stride
+        bins = program.bins_of(&part.levels[i], first_bin)
         loops.store(&target, block.grid - loops.slot_bytes, program.used_bytes, &bins)
-        bins.slots += bins.count
-        bins.divisors += bins.count * program.mean
 
 
 cdef void finish(const Job* job, Program program, const Block* block) noexcept nogil:
@@ -58,7 +59,7 @@ cdef void finish(const Job* job, Program program, const Block* block) noexcept n
     for i in range(vectors):
         memset(slots + i * program.used_bytes, 0, loops.slot_bytes)
     loops.combine(slots, program.used_bytes, vectors, program.steps.data(), program.steps.size())
-    store_levels(job, <Part>job.part, program, 0, block, block.outer)
+    store_levels(job, <Part>job.part, program, 0, block, block.outer, block.outer)
 
 
 cdef inline Py_ssize_t grid_bytes(const Job* job) noexcept nogil:
@@ -100,23 +101,21 @@ cdef void share_gradient(const Job* job, Part part, Program program,
     """Leave in each piece's slot the gradient of any one of its cells."""
     cdef const Loops* loops = job.map.loops
     cdef char* slots = block.grid - loops.slot_bytes
-    cdef Bins bins = Bins(program.bins.data(), program.divisors.data(), 0)
+    cdef Bins bins
     cdef Target target
     cdef size_t i
     memset(slots, 0, program.used_bytes)
     for i in range(part.levels.size()):
         target = target_of(job, part, &part.levels[i], block.outer, block.first_lane, block.lanes)
-        bins.count = part.levels[i].bins
+        bins = program.bins_of(&part.levels[i], 0)
         loops.share(slots, &target, &bins)
-        bins.slots += bins.count
-        bins.divisors += bins.count
     loops.uncombine(slots, program.steps.data(), program.steps.size())
 
 
 cdef void spread_band(const Map* m, Plan plan, const Block* block, Py_ssize_t band) noexcept nogil:
     cdef uint32_t[SPREAD_CELLS] slots
     cdef Bins cells = Bins(&slots[0], NULL, 0)
-    cdef Target target = Target(NULL, block.lanes, m.lane_stride, m.strides[2], NULL)
+    cdef Target target = Target(NULL, block.lanes, m.lane_stride, m.strides[2], 0, NULL)
     cdef Py_ssize_t depth, height, z, y, i, piece = 0, x = plan.cuts[2].front()
     cdef char* first = <char*>corner(m, plan, block.data, band, &depth, &height)
     while x < plan.cuts[2].back():

@@ -31,7 +31,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
 
     ctypedef struct Target:
         char* first
-        Py_ssize_t lanes, lane_stride, bin_stride
+        Py_ssize_t lanes, lane_stride, bin_stride, ahead
         char* gradient
 
     ctypedef struct Loops:

@@ -3,8 +3,6 @@
 # Each axis is cut at the edges of all levels. The map is read once, into a grid with a slot for
 # each piece (or, on small planes, each cell), and a program builds the bins from the grid.
 
-from libcpp.utility cimport pair
-
 cdef enum Walk:
     FLAT    # small planes, transposed whole
     BANDS   # larger planes, whose rows are merged between cuts and then transposed
@@ -16,7 +14,6 @@ cdef enum:
     MAX_SPAN = 2048            # cells of a strip
     CELLS_PER_UNIT = 1 << 18   # a huge map is cut further, for threads to share
     MAX_GRID = 1 << 14         # slots, past which it is not
-    MAX_CACHED_BYTES = 8 << 20
 
 
 # Pieces of a row that share a strip. A wide piece is alone, wrapped into rows of `wrap` cells,
@@ -145,32 +142,26 @@ cdef class Plan:
 
 cdef int add_levels(Lattices lattices, Part part, const Extent** extents) except -1:
     cdef vector[Lattice] levels
-    cdef vector[pair[Py_ssize_t, Py_ssize_t]] finest_first
-    cdef vector[Lattice*] sorted_levels
     cdef Lattice level
-    cdef Py_ssize_t i, axis, z, y, x
-    for axis in range(3):
-        level.extents[axis], level.counts[axis] = extents[axis], 0
-    for i in range(<Py_ssize_t>part.levels.size()):
+    cdef Py_ssize_t i, axis, z, y, x, slot, index
+    for i in part.finest_first:
         for axis in range(3):
-            level.extents[axis] += level.counts[axis]
+            level.extents[axis] = extents[axis] + part.levels[i].first_extents[axis]
             level.counts[axis] = part.levels[i].counts[axis]
         levels.push_back(level)
-        finest_first.push_back(pair[Py_ssize_t, Py_ssize_t](-part.levels[i].bins, i))
-    sort(finest_first.begin(), finest_first.end())
-    for entry in finest_first:
-        sorted_levels.push_back(&levels[entry.second])
-    lattices.build_levels(sorted_levels)
+    lattices.build_levels(levels)
 
-    for level in levels:
-        i = level.first_slot
+    lattices.program.add_bins(part.bins)
+    for i in range(<Py_ssize_t>levels.size()):
+        level = levels[i]
+        slot, index = level.first_slot, part.levels[part.finest_first[i]].first_bin
         for z in range(level.counts[0]):
             for y in range(level.counts[1]):
                 for x in range(level.counts[2]):
-                    lattices.program.add_bin(
-                        lattices.slots[i], level.extents[0][z].weight
+                    lattices.program.set_bin(
+                        index, lattices.slots[slot], level.extents[0][z].weight
                         * level.extents[1][y].weight * level.extents[2][x].weight)
-                    i += 1
+                    slot, index = slot + 1, index + 1
     return 0
 
 
@@ -179,21 +170,18 @@ cdef Plan make_plan(Part part, const Map* m, const Extent* extents):
     cdef Plan plan = Plan.__new__(Plan)
     cdef vector[Extent] unit = vector[Extent](part.levels.size(), Extent(0, 1, 1))
     cdef const Extent* by_axis[3]
-    cdef Py_ssize_t[3] counts = [0, 0, 0]
     cdef int axis
     for axis in range(3):
-        for level in part.levels:
-            counts[axis] += level.counts[axis]
         if axis < 3 - part.ndim:
             by_axis[axis] = unit.data()
         else:
             by_axis[axis] = extents
-            extents += counts[axis]
+            extents += part.per_axis[axis]
 
     plan.cuts.resize(3)
     plan.cells = 1
     for axis in range(3):
-        add_cuts(plan.cuts[axis], by_axis[m.axes[axis]], counts[m.axes[axis]])
+        add_cuts(plan.cuts[axis], by_axis[m.axes[axis]], part.per_axis[m.axes[axis]])
         plan.pieces[axis] = plan.cuts[axis].size() - 1
         plan.cells *= plan.length(axis)
     plan.walk = plan.choose_walk(m)
@@ -206,36 +194,4 @@ cdef Plan make_plan(Part part, const Map* m, const Extent* extents):
         for axis in range(plan.pieces[1]):
             plan.widths.push_back(plan.width(1, axis))
     plan.write_program(part, m, by_axis)
-    return plan
-
-
-cdef dict cached_plans = {}
-cdef Py_ssize_t cached_bytes = 0
-
-
-cdef Plan find_plan(Part part, const Map* m):
-    global cached_bytes
-    cdef Py_ssize_t traits = m.loops.slot_bytes * 32 + m.loops.lanes
-    traits = ((traits * 3 + m.axes[0]) * 3 + m.axes[1]) * 3 + m.kind
-    key = (part, m.sizes[0], m.sizes[1], m.sizes[2], traits * 2 + (m.staged or is_dense(m)))
-    known = cached_plans.get(key)
-    if known is not None:
-        return <Plan>known
-
-    cdef vector[Extent] extents
-    cdef Extent extent
-    cdef Py_ssize_t[3] sizes
-    cdef int axis
-    for axis in range(3):
-        sizes[m.axes[axis]] = m.sizes[axis]
-    for axis in range(part.ndim):
-        for extent.start, extent.stop, extent.weight in part.extents(
-                axis, sizes[3 - part.ndim + axis]):
-            extents.push_back(extent)
-    cdef Plan plan = make_plan(part, m, extents.data())
-    if cached_bytes > MAX_CACHED_BYTES:
-        cached_plans.clear()
-        cached_bytes = 0
-    cached_plans[key] = plan
-    cached_bytes += plan.program.weight()
     return plan

@@ -11,7 +11,8 @@ cdef struct Extent:
 # Some bins of one level, and their place in a row of output, in elements.
 cdef struct Level:
     Py_ssize_t counts[3]
-    Py_ssize_t bins
+    Py_ssize_t first_extents[3]
+    Py_ssize_t bins, first_bin
     Py_ssize_t offset, offset_per_channel, channel_stride
 
 
@@ -20,6 +21,9 @@ cdef class Part:
     """Levels that are pooled in one pass. `extents(axis, size)` lists their bins on an axis."""
 
     cdef vector[Level] levels
+    cdef vector[Py_ssize_t] finest_first
+    cdef Py_ssize_t bins
+    cdef Py_ssize_t per_axis[3]
     cdef int ndim
     cdef bint mean, channels_fastest
     cdef object extents
@@ -31,7 +35,13 @@ cdef class Part:
             self.ndim = len(counts)
             level.counts = (1,) * (3 - self.ndim) + counts
             level.bins = level.counts[0] * level.counts[1] * level.counts[2]
+            level.first_bin, level.first_extents = self.bins, self.per_axis
             self.levels.push_back(level)
+            self.bins += level.bins
+            for axis in range(3):
+                self.per_axis[axis] += level.counts[axis]
+        by_bins = sorted([(-self.levels[i].bins, i) for i in range(self.levels.size())])
+        self.finest_first = [i for _, i in by_bins]
 
 
 @cython.final
@@ -44,8 +54,9 @@ cdef class Program:
     cdef Py_ssize_t slot_bytes, used_bytes
     cdef bint mean
 
-    cdef uint32_t merge(self, const uint32_t* terms, Py_ssize_t count) except? 0:
+    cdef uint32_t merge(self, const vector[uint32_t]& terms) except? 0:
         """Add steps that merge the slots `terms`; return the slot of the result."""
+        cdef Py_ssize_t count = terms.size()
         if count < 2:
             return terms[0] if count else 0
         cdef Step step
@@ -61,11 +72,20 @@ cdef class Program:
             step.sources[0] = step.to
         return step.to
 
-    cdef inline int add_bin(self, uint32_t slot, double cells) except -1:
-        self.bins.push_back(slot)
+    cdef Py_ssize_t add_bins(self, Py_ssize_t count) except -1:
+        """Return the index of the first."""
+        self.bins.resize(self.bins.size() + count)
+        self.divisors.resize(self.bins.size() if self.mean else 0)
+        return self.bins.size() - count
+
+    cdef inline void set_bin(self, Py_ssize_t index, uint32_t slot, double cells) noexcept:
+        self.bins[index] = slot
         if self.mean:
-            self.divisors.push_back(Divisor(cells, 1 / cells))
-        return 0
+            self.divisors[index] = Divisor(cells, 1 / cells)
+
+    cdef inline Bins bins_of(self, const Level* level, Py_ssize_t skipped) noexcept nogil:
+        cdef Py_ssize_t first = skipped + level.first_bin
+        return Bins(&self.bins[first], self.divisors.data() + first * self.mean, level.bins)
 
     cdef Py_ssize_t weight(self) noexcept:
         """Roughly the memory held, in bytes."""
@@ -184,7 +204,7 @@ cdef class Lattices:
                 source = partly
         return self.derive(wanted, &source)
 
-    cdef int build_levels(self, vector[Lattice*]& finest_first) except -1:
+    cdef int build_levels(self, vector[Lattice]& finest_first) except -1:
         cdef Lattice pieces, source
         cdef vector[Py_ssize_t] cuts
         cdef size_t i, later
@@ -198,9 +218,9 @@ cdef class Lattices:
                         add_cuts(cuts, finest_first[later].extents[axis],
                                  finest_first[later].counts[axis])
                     self.set_axis(&pieces, axis, cuts)
-                if 2 * count_boxes(&pieces) < self.find_source(finest_first[i], &source):
+                if 2 * count_boxes(&pieces) < self.find_source(&finest_first[i], &source):
                     self.build(&pieces)
-            self.build(finest_first[i])
+            self.build(&finest_first[i])
         return 0
 
     cdef int derive(self, Lattice* wanted, const Lattice* source) except -1:
@@ -226,4 +246,4 @@ cdef class Lattices:
                 row = source.first_slot + (z * source.counts[1] + y) * source.counts[2]
                 for x in range(columns.first, columns.first + columns.count):
                     self.terms.push_back(self.slots[row + x])
-        return self.program.merge(self.terms.data(), self.terms.size())
+        return self.program.merge(self.terms)
