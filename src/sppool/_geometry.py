@@ -22,6 +22,8 @@ def check_scheme(scheme: Any) -> Scheme:
 
 def attempt(size: int, bins: int, name: str) -> tuple[Window | None, Edges, str]:
     """Return a named scheme's window if it has one, its bins, and what is wrong with them."""
+    if not size:
+        return None, (), "there are no cells"
     if bins > size and name != "adaptive":
         return None, (), "there are fewer cells than bins"
     window = SCHEMES[name](size, bins)
@@ -43,7 +45,7 @@ def _named(size: int, bins: int, name: str) -> tuple[Window | None, Edges]:
         working = [f'scheme="{other}"' for other in SCHEMES if not attempt(size, bins, other)[2]]
         raise ValueError(
             f'scheme="{name}" cannot lay {bins} bins over a size of {size}: {fault}; '
-            f"use {' or '.join(working)}"
+            f"use {' or '.join(working) or 'a map with cells'}"
         )
     return window, laid
 
@@ -70,14 +72,14 @@ def _custom(size: int, bins: int, scheme: Callable[[int, int], Iterable[Any]]) -
     return laid
 
 
-def _lay(size: int, bins: int, scheme: Scheme) -> tuple[Window | None, Edges]:
+def lay(size: int, bins: int, scheme: Scheme) -> tuple[Window | None, Edges]:
     if isinstance(scheme, str):
         return _named(size, bins, scheme)
     return None, _custom(size, bins, scheme)
 
 
 def _extents(size: int, bins: int, scheme: Scheme) -> Extents:
-    window, laid = _lay(size, bins, scheme)
+    window, laid = lay(size, bins, scheme)
     if window and scheme == "caffe":
         return tuple([(start, stop, window.kernel) for start, stop in laid])
     return tuple([(start, stop, stop - start) for start, stop in laid])
@@ -99,7 +101,7 @@ def edges(size: int, bins: int, scheme: Scheme = "solver") -> Edges:
     ((0, 1), (1, 3), (3, 5), (5, 7))
     """
     size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
-    return _lay(size, bins, check_scheme(scheme))[1]
+    return lay(size, bins, check_scheme(scheme))[1]
 
 
 def fit_window(size: int, laid: Edges) -> Window | None:
@@ -130,7 +132,7 @@ def solve(
         axes = zip(shape, _checks.grid("bins", bins, len(shape)), strict=True)
         return Window(*zip(*(solve(length, count, scheme) for length, count in axes), strict=True))
     size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
-    window, laid = _lay(size, bins, check_scheme(scheme))
+    window, laid = lay(size, bins, check_scheme(scheme))
     if window := window or fit_window(size, laid):
         return window
     raise ValueError(

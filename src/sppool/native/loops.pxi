@@ -70,7 +70,7 @@ cdef extern from *:
     const Loops* (*FINDERS[3])(Reduction, char, int) noexcept
 
 ISAS = ("baseline", "avx2", "avx512")
-cdef int isa = 0
+cdef int isa = -1  # chosen at first use
 
 
 def cap_isa(name):
@@ -81,12 +81,19 @@ def cap_isa(name):
     isa = min(ISAS.index(name), ISA_COUNT - 1)
 
 
+cdef int chosen_isa() except -1:
+    if isa < 0:
+        cap_isa(os.environ.get("SPPOOL_ISA", "").lower() or ISAS[len(ISAS) - 1])
+    return isa
+
+
 def isa_name():
-    return ISAS[isa]
+    return ISAS[chosen_isa()]
 
 
 cdef const Loops* find_loops(cnp.ndarray x, Reduction reduction) except NULL:
-    cdef const Loops* loops = FINDERS[isa](reduction, x.descr.kind, cnp.PyArray_ITEMSIZE(x))
+    cdef int index = chosen_isa()
+    cdef const Loops* loops = FINDERS[index](reduction, x.descr.kind, cnp.PyArray_ITEMSIZE(x))
     if loops == NULL:
         raise TypeError(f"x has dtype {x.dtype}, which cannot be pooled; convert it to float32")
     return loops
@@ -94,6 +101,3 @@ cdef const Loops* find_loops(cnp.ndarray x, Reduction reduction) except NULL:
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
     return (a + b - 1) // b
-
-
-cap_isa(os.environ.get("SPPOOL_ISA", "").lower() or ISAS[len(ISAS) - 1])

@@ -1,0 +1,46 @@
+"""`sppool solve`."""
+
+import os
+
+import sppool
+from sppool import _checks
+from sppool._cli.files import about, replacing
+from sppool._geometry import attempt
+from sppool._schemes import SCHEMES
+
+SHOWN_BINS = 8
+
+
+def solve(size: int, bins: int, plot: str | None) -> None:
+    size, bins = _checks.integer("SIZE", size), _checks.bin_count("BINS", bins)
+    table = [["scheme", "kernel", "stride", "padding", "bins", "verdict"]]
+    table += [describe(size, bins, name) for name in SCHEMES]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+    if plot is not None:
+        from sppool.plot import feasible_region
+
+        figure = feasible_region(size, bins).figure
+        kind = os.path.splitext(plot)[1][1:] or "png"
+        with about(plot), replacing(plot) as file:
+            figure.savefig(file, format=kind)  # type: ignore[union-attr]
+
+
+def describe(size: int, bins: int, name: str) -> list[str]:
+    window, laid, fault = attempt(size, bins, name)
+    cells = [f"{start}:{stop}" if start < stop else "empty" for start, stop in laid]
+    if len(cells) > SHOWN_BINS:
+        cells[SHOWN_BINS - 2 : -1] = ["..."]
+    if window is None:
+        return [name, "-", "-", "-", " ".join(cells) or "-", f"FAILS: {fault}" if fault else "ok"]
+
+    fields, broken = list(map(str, window)), sppool.violations(size, bins, window)
+    after = bins * window.kernel - size - window.padding
+    if name == "same" and after != window.padding:
+        # The constraints are on even padding.
+        fields[2], broken = f"{window.padding}+{after}", []
+    if "empty" in cells:
+        broken.insert(0, "a bin is empty")
+    return [name, *fields, " ".join(cells), f"FAILS: {'; '.join(broken)}" if broken else "ok"]

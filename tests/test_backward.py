@@ -1,0 +1,40 @@
+import numpy as np
+import oracle
+import pytest
+
+import sppool
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_padded_batches_and_lists(isa, reduce):
+    rng = np.random.default_rng(0)
+    x, grad = np.full((2, 19, 9, 12), np.nan, "f4"), rng.random((2, 19 * 21))
+    crops = [x[0, :, :5, :12], x[1, None, :, :9, :7]]
+    expected = np.zeros_like(x)
+    for crop, target, row in zip(crops, [expected[0, :, :5], expected[1, ..., :7]], grad, strict=True):
+        crop[...] = rng.random(crop.shape)
+        target[...] = oracle.backward(crop.reshape(1, *target.shape), row[None], reduce=reduce)
+
+    padded = sppool.spp_backward(x, grad, sizes=[(5, 12), (9, 7)], reduce=reduce)
+    np.testing.assert_allclose(padded, expected, 1e-6)
+    outs = [np.ones_like(crop) for crop in crops]
+    assert sppool.spp_backward(crops, grad, reduce=reduce, out=outs) is outs
+    assert np.array_equal(outs[0], padded[0, :, :5])
+    assert np.array_equal(outs[1], padded[1:, ..., :7])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_first_maximum_takes_it_all(isa, dtype):
+    def winner(cells):
+        x = np.array(cells, dtype)
+        return np.flatnonzero(sppool.spp_backward(x, [1], 1, layout="HW")).tolist()
+
+    assert winner([[0, 1], [1, 0]]) == [1]
+    assert winner([[-0.0, 0.0], [0.0, -1]]) == [0]
+    assert winner([[-np.inf] * 2] * 2) == [0]
+    assert winner([[np.inf, -np.nan], [np.nan, 1]]) == [1]
+
+
+def test_an_infinite_gradient_stays_in_its_bin():
+    gradient = sppool.spp_backward(np.ones(4), [np.inf, 2], 2, reduce="mean", layout="L")
+    assert gradient.tolist() == [np.inf, np.inf, 1, 1]

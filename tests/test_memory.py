@@ -1,0 +1,169 @@
+import ctypes
+import mmap
+import textwrap
+
+import awkward
+import numpy as np
+import oracle
+import pytest
+from processes import linux_only, run, unsanitized
+
+import sppool
+
+pytestmark = linux_only
+
+
+def fenced(x, at_end):
+    """A copy of dense `x` that touches an unreadable page."""
+    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for fence in 0, mmap.PAGESIZE + size:
+        address = ctypes.c_void_p(memory.ctypes.data + fence)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = np.ndarray(x.shape, x.dtype, memory, mmap.PAGESIZE + at_end * (size - x.nbytes), x.strides)
+    copy[...] = x
+    return copy
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("dtype", awkward.DTYPES)
+def test_arrays_beside_unreadable_pages(isa, dtype, at_end):
+    rng = np.random.default_rng(0)
+    for shape in (1, 3, 5, 7), (2, 16, 7, 7), (1, 33, 13, 17), (1, 2, 45, 71), (1, 1, 4, 701):
+        clean = awkward.values(rng, shape, dtype)
+        corner = [0, 0, 0, shape[3] - 1, shape[2] - 1]
+        for stored in clean, awkward.channels_last(clean), awkward.swapped(clean):
+            for reduce in "max", "mean":
+                for axis in (), 1, 2, 3:
+                    x, twin = np.flip(fenced(stored, at_end), axis), np.flip(stored, axis)
+                    y = sppool.spp(twin, reduce=reduce)
+                    out = fenced(np.zeros_like(y), at_end)
+                    assert np.array_equal(sppool.spp(x, reduce=reduce, out=out), y)
+                for boxes in [corner], [corner] * 40:
+                    pooled = [sppool.spp_regions(a, boxes, reduce=reduce) for a in (fenced(stored, at_end), stored)]
+                    assert np.array_equal(*pooled)
+                if clean.dtype.kind == "f":
+                    gradient = sppool.spp_backward(fenced(stored, at_end), out, reduce=reduce)
+                    assert np.array_equal(gradient, sppool.spp_backward(stored, y, reduce=reduce))
+
+
+def untouched(size, dtype="u1"):
+    """Zeros that take no memory until they are written."""
+    memory = mmap.mmap(-1, size * np.dtype(dtype).itemsize, mmap.MAP_PRIVATE)
+    return np.frombuffer(memory, dtype)
+
+
+def test_a_batch_stride_past_32_bits(isa):
+    stride = 2**31 + 7
+    x = np.ndarray((3, 2, 5, 5), "u1", untouched(2 * stride + 50), 0, (stride, 25, 5, 1))
+    x[...] = awkward.values(np.random.default_rng(0), x.shape, "u1")
+    assert np.array_equal(sppool.spp(x), oracle.spp(x))
+    assert np.array_equal(sppool.spp_regions(x, [[2, 0, 0, 4, 4]], 1), oracle.spp(x[2:], [1]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [((2**32 + 6,), "L"), ((65538, 65536), "HW"), ((65538, 256, 256), "CHW"), ((8194, 8192, 64), "HWC")],
+)
+def test_more_than_2_to_the_32_elements(shape, layout):
+    x = untouched(np.prod(shape)).reshape(shape)
+    x[(-1,) * x.ndim] = 200
+    cells = x.size // (shape[layout.index("C")] if "C" in layout else 1) // 2 ** len(layout.strip("C"))
+    for reduce, last in ("max", 200), ("mean", np.float32(200 / cells)):
+        y = sppool.spp(x, 2, layout=layout, reduce=reduce)
+        assert (y[-1], np.count_nonzero(y)) == (last, 1)
+
+
+@pytest.mark.slow
+def test_a_gradient_past_2_to_the_32_elements():
+    x = untouched(2**32 + 6, "f4")
+    x[-2] = 1
+    gradient = sppool.spp_backward(x, [5], 1, layout="L")
+    assert gradient[[0, 4, -2]].tolist() == [0, 0, 5]
+
+
+CAPPED = """
+import resource
+import numpy as np
+import sppool
+
+def allow(megabytes):
+    '''Cap the address space at what is in use, and this much more.'''
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + int(megabytes * 2**20), resource.RLIM_INFINITY))
+
+def ones(*shape, dtype="f4"):
+    return np.broadcast_to(np.ones(shape[-1], dtype), shape)
+"""
+
+
+def capped(body, timeout=60):
+    script = CAPPED + textwrap.dedent(body)
+    return run("-c", script, timeout=timeout, OMP_NUM_THREADS="1").stdout.strip()
+
+
+@unsanitized
+@pytest.mark.parametrize(
+    ("call", "output_megabytes"),
+    [
+        ("spp(ones(20_000, 64, 13, 13), 1)", 5),
+        ("spp(ones(1, 3, 20_000, 20_000, dtype='>f4'), reduce='mean')", 0),
+        ("spp(ones(1, 16, 200, 200), range(1, 65), scheme='adaptive')", 6),
+        ("spp(ones(1, 1, 1500, 1500), 1024, scheme='adaptive')", 4),
+        ("spp(ones(1, 1, 255, 255), 128, scheme='overlap')", 0),
+        ("spp(ones(50_000, 1, 40, 40), 1, sizes=np.full((50_000, 2), 30))", 4),
+        ("spp_regions(ones(1, 16, 38, 50), np.tile([0, 0, 49, 37], (20_000, 1)))", 64),
+        ("spp_regions(ones(1, 16, 2000, 2000), [[0, 0, 1999, 1999]] * 9)", 0),
+    ],
+)
+def test_extra_memory_is_bounded(call, output_megabytes):
+    assert capped(f"allow({output_megabytes} + 32); print(sppool.{call}.min())") == "1.0"
+
+
+@unsanitized
+def test_a_mapped_file_larger_than_the_memory_allowed(tmp_path):
+    np.lib.format.open_memmap(tmp_path / "x.npy", "w+", ">u2", (2, 8192, 8192))[1, -1, -2] = 9
+    body = f"""
+        x = np.load({str(tmp_path / "x.npy")!r}, mmap_mode="r")
+        allow(8)
+        print(sppool.spp(x[..., ::2], 1, layout="CHW"))
+    """
+    assert capped(body) == "[0 9]"
+
+
+@unsanitized
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        ("spp(ones(1, 1, 8, 8), 60_000, scheme='adaptive')", "ValueError"),
+        ("spp(ones(1, 1, 8, 8), range(1, 10**15))", "ValueError"),
+        ("edges(8, 10**15, 'adaptive')", "ValueError"),
+        ("spp(ones(10**9, 64, 8, 8))", "MemoryError"),
+        ("spp(ones(1, 16, 200, 200), 90, out=out)", "MemoryError"),
+    ],
+)
+def test_limits_and_failed_allocations(call, error):
+    body = f"""
+        out = np.empty((1, 16 * 90 * 90), "f4")
+        allow(0.1)
+        try:
+            sppool.{call}
+        except {error}:
+            print("refused")
+    """
+    assert capped(body) == "refused"
+
+
+@unsanitized
+@pytest.mark.parametrize("calls", [30_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+def test_memory_stays_flat_as_sizes_change(calls):
+    body = f"""
+        x = ones(1, 1, 100, 1 << 14)
+        allow(24)
+        for call in range({calls}):
+            scheme = "solver" if call % 50 else lambda size, bins: sppool.edges(size, bins)
+            y = sppool.spp(x[..., : 4 + call % 97, : 4 + call // 97], scheme=scheme)
+        print(y.shape)
+    """
+    assert capped(body, timeout=600) == "(1, 21)"

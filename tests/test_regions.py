@@ -1,0 +1,101 @@
+import re
+
+import awkward
+import numpy as np
+import oracle
+import pytest
+
+import sppool
+
+RAMP = np.arange(1.0, 65).reshape(1, 1, 8, 8)
+
+
+def test_halves_round_away_from_zero():
+    assert sppool.spp_regions(RAMP, [[1, 1, 5, 5]], 1, scale=0.5).tolist() == [[28]]
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_bins_past_the_edge_are_zero(reduce):
+    x = -np.arange(1.0, 17).reshape(4, 4)
+    y = sppool.spp_regions(x, [[2, 2, 5, 5], [9, 9, 12, 12]], 2, layout="HW", reduce=reduce)
+    assert y.tolist() == [[-11 if reduce == "max" else -13.5, 0, 0, 0], [0, 0, 0, 0]]
+    assert sppool.spp_regions(-x, [[2, 2, 5, 5]], 2, layout="HW").tolist() == [[16, 0, 0, 0]]
+
+
+def test_the_paper_s_projection():
+    boxes = [[0, 0, 64, 48], [20, 20, 21, 21], [-1e30, -1e30, 1e30, 1e30], [900, 0, 999, 16]]
+    y = sppool.spp_regions(RAMP, boxes, 1, scale=1 / 16, projection="paper")
+    assert y.ravel().tolist() == [20, 10, 64, 8]
+
+
+@pytest.mark.parametrize("count", [3, 1500])
+def test_a_box_inside_the_map_is_its_crop(count):
+    rng = np.random.default_rng(0)
+    x = awkward.values(rng, (2, 19, 38, 50), "f4", "special")
+    boxes = awkward.random_boxes(rng, count, x.shape, overhang=0).astype(int)
+    crops = [x[n, :, y1 : y2 + 1, x1 : x2 + 1] for n, x1, y1, x2, y2 in boxes]
+    for reduce in "max", "mean":
+        expected = sppool.spp(crops, (6, 3, 2, 1), scheme="adaptive", reduce=reduce)
+        actual = sppool.spp_regions(x, boxes, reduce=reduce)
+        np.testing.assert_allclose(actual, expected, 0 if reduce == "max" else 2e-7)
+
+
+def test_a_map_too_large_for_tables():
+    rng = np.random.default_rng(0)
+    x = awkward.values(rng, (1, 3, 600, 700), "u1")
+    boxes = awkward.random_boxes(rng, 20, x.shape, overhang=100)
+    for view in x, awkward.channels_last(x):
+        assert np.array_equal(sppool.spp_regions(view, boxes), oracle.regions(x, boxes, (6, 3, 2, 1)))
+
+
+def test_the_three_forms_of_boxes():
+    x = np.random.default_rng(0).random((3, 2, 8, 8))
+    rows = np.array([[0, 1, 2, 5, 6], [2, 0, 0, 3, 7], [2, 4, 4, 4, 4]])
+    expected, out = oracle.regions(x, rows, (6, 3, 2, 1)), np.empty((3, 100))
+    assert sppool.spp_regions(x, rows, out=out) is out
+    assert np.array_equal(out, expected)
+    assert np.array_equal(sppool.spp_regions(x, np.asfortranarray(rows, ">f4")), expected)
+    assert np.array_equal(sppool.spp_regions(x, [rows[:1, 1:], [], rows[1:, 1:]]), expected)
+    assert np.array_equal(sppool.spp_regions(x[2], rows[1:, 1:], layout="CHW"), expected[1:])
+
+
+@pytest.mark.parametrize("boxes", [[], np.empty((0, 4)), np.empty((0, 5)), [[], np.empty((0, 4))]])
+def test_no_boxes(boxes):
+    assert sppool.spp_regions(np.ones((2, 8, 7, 7)), boxes, (1, 2, 4)).shape == (0, 168)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        [0, np.nan, 0, 1, 1],
+        [0, 0, 0, np.inf, 1],
+        [0, 3, 0, 2, 1],
+        [0, 0, 3, 1, 2],
+        [0, 0, 0, 1e30, 1],
+        [0, -1e300, 0, 1, 1],
+        *[[sample, 0, 0, 1, 1] for sample in (-1, 1, 0.5, np.nan, 1e30)],
+    ],
+)
+def test_a_bad_box_is_named(row):
+    out = np.zeros((2, 50))
+    with pytest.raises(ValueError, match=re.escape("boxes[1] is")):
+        sppool.spp_regions(RAMP, [[0, 0, 0, 1, 1], row], out=out)
+    assert not out.any()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"boxes": [np.ones((1, 4)), [[0, 0, 1, 1], [2, 0, 1, 1]]]}, "boxes[1][1] is"),
+        ({"boxes": [np.ones((1, 4))]}, "list of 1"),
+        ({"boxes": np.ones((1, 4))}, "sample index"),
+        ({"boxes": [0, 0, 1, 1]}, "a row for each box"),
+        *[({"scale": scale}, "scale") for scale in (0, -1, np.nan, np.inf, "1")],
+        ({"projection": "align"}, "projection"),
+        ({"layout": "NCDHW"}, "two spatial axes"),
+        ({"x": np.ones((2, 1, 0, 8))}, "no cells"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises((TypeError, ValueError), match=re.escape(message)):
+        sppool.spp_regions(**{"x": np.ones((2, 1, 8, 8)), "boxes": np.ones((1, 5))} | options)
