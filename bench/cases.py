@@ -156,7 +156,9 @@ def draw_case(rng):
         PYRAMIDS[rng.integers(len(PYRAMIDS))],
         call,
         pick("float32", *floats, *others),
-        pick("planar", "last", "last", "last", "cropped", "planar" if call == "layer" else "swapped"),
+        pick(
+            "planar", "last", "last", "last", "cropped", "planar" if call == "layer" else "swapped"
+        ),
         pick("max", "mean"),
         pick("solver", "adaptive", "adaptive", "overlap", "paper", "caffe", "same"),
         pick("level", "channel", "bin"),

@@ -26,7 +26,9 @@ def pool(x, levels, reduce="max", whole_kernel=False, order="level"):
         pooled.append(level.reshape(*x.shape[:2], -1))
     if order == "channel":
         pooled = [np.concatenate(pooled, 2)]
-    return np.hstack([(y.swapaxes(1, 2) if order == "bin" else y).reshape(len(x), -1) for y in pooled])
+    return np.hstack(
+        [(y.swapaxes(1, 2) if order == "bin" else y).reshape(len(x), -1) for y in pooled]
+    )
 
 
 if __name__ == "__main__":

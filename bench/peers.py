@@ -30,7 +30,9 @@ def native(x):
 
 
 def numpy_peer(case, x, threads):
-    edges = [[sppool.edges(size, bins, case.scheme) for size in x.shape[2:]] for bins in case.levels]
+    edges = [
+        [sppool.edges(size, bins, case.scheme) for size in x.shape[2:]] for bins in case.levels
+    ]
     return lambda: numpy_pool(x, edges, case.reduce, case.scheme == "caffe", case.order)
 
 
@@ -50,7 +52,9 @@ def torch_model(case, shape, reduce_whole):
     axes = tuple(range(2, 2 + len(shape)))
     whole = torch.amax if case.reduce == "max" else torch.mean
     pools = [
-        (lambda x: whole(x, axes, True)) if bins == 1 and reduce_whole else torch_level(case, shape, bins)
+        (lambda x: whole(x, axes, True))
+        if bins == 1 and reduce_whole
+        else torch_level(case, shape, bins)
         for bins in case.levels
     ]
 
@@ -73,7 +77,9 @@ def torch_input(case, x, channels_last):
             return lambda: torch.from_numpy(native(x)).movedim(1, -1).contiguous().movedim(-1, 1)
         return lambda: torch.from_numpy(native(x))
     tensor = torch.from_numpy(x)
-    tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else tensor.contiguous()
+    tensor = (
+        tensor.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else tensor.contiguous()
+    )
     return lambda: tensor
 
 

@@ -102,7 +102,10 @@ DISGUISES = {
 def arrays(draw, ndim=None, dtypes=DTYPES, most_cells=60_000):
     ndim = ndim or draw(st.sampled_from([2, 2, 1, 3]))
     side = st.one_of(st.integers(1, 15), st.sampled_from(VECTOR_EDGES), st.integers(1, 300))
-    shape = [draw(st.sampled_from([1, 2, 3, 17])), draw(st.sampled_from([*VECTOR_EDGES, 1, 3, 130]))]
+    shape = [
+        draw(st.sampled_from([1, 2, 3, 17])),
+        draw(st.sampled_from([*VECTOR_EDGES, 1, 3, 130])),
+    ]
     shape += [draw(side) for _ in range(ndim)]
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     while math.prod(shape) > most_cells:

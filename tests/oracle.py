@@ -56,7 +56,9 @@ def spp(x, levels=(4, 2, 1), reduce="max", scheme="solver", order="level"):
 def backward(x, grad, levels=(4, 2, 1), reduce="max", scheme="solver", order="level"):
     gradient = np.zeros(x.shape)
     all_grids = grids(levels, x.ndim - 2)
-    for grid, level in zip(all_grids, sppool.split(grad, levels, order=order, ndim=x.ndim - 2), strict=True):
+    for grid, level in zip(
+        all_grids, sppool.split(grad, levels, order=order, ndim=x.ndim - 2), strict=True
+    ):
         for index, window in zip(np.ndindex(grid), windows(x.shape[2:], grid, scheme), strict=True):
             cells, arriving = x[window], level[(..., *index)].astype(float)
             flat = cells.reshape(*x.shape[:2], -1)

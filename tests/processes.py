@@ -11,8 +11,6 @@ import pytest
 ENVIRONMENT = dict(os.environ)  # before a Dask cluster sets OMP_NUM_THREADS in it
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process controls")
-# A sanitizer reserves terabytes, and holds on to freed memory.
-unsanitized = pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="measures or caps memory")
 
 
 def run(*words, check=True, timeout=60, python=sys.executable, **environment):

@@ -119,4 +119,9 @@ def test_pyramids_too_large_for_one_pass(levels, reduce, order):
 
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 def test_heavily_overlapping_bins(reduce):
-    check(np.random.default_rng(0).standard_normal((1, 3, 47, 31)), levels=[(24, 16)], reduce=reduce, scheme="overlap")
+    check(
+        np.random.default_rng(0).standard_normal((1, 3, 47, 31)),
+        levels=[(24, 16)],
+        reduce=reduce,
+        scheme="overlap",
+    )

@@ -11,7 +11,9 @@ def test_padded_batches_and_lists(isa, reduce):
     x, grad = np.full((2, 19, 9, 12), np.nan, "f4"), rng.random((2, 19 * 21))
     crops = [x[0, :, :5, :12], x[1, None, :, :9, :7]]
     expected = np.zeros_like(x)
-    for crop, target, row in zip(crops, [expected[0, :, :5], expected[1, ..., :7]], grad, strict=True):
+    for crop, target, row in zip(
+        crops, [expected[0, :, :5], expected[1, ..., :7]], grad, strict=True
+    ):
         crop[...] = rng.random(crop.shape)
         target[...] = oracle.backward(crop.reshape(1, *target.shape), row[None], reduce=reduce)
 

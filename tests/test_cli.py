@@ -120,7 +120,14 @@ def test_the_output_keeps_its_link_and_mode(cli):
 
 @pytest.mark.parametrize(
     "words",
-    ["", "pool --levels 0", "pool --levels a", "pool --layout X", "solve 0 4", "pool x.npy -o x.npy"],
+    [
+        "",
+        "pool --levels 0",
+        "pool --levels a",
+        "pool --layout X",
+        "solve 0 4",
+        "pool x.npy -o x.npy",
+    ],
 )
 def test_a_mistake_is_one_line(cli, words):
     result = run("-m", "sppool", *words.split(), check=False)
@@ -133,18 +140,14 @@ def test_solve_makes_the_solver_s_case(cli):
     def rows(*words):
         return {line.split()[0]: line for line in cli("solve", *words).splitlines()}
 
-    assert rows("5", "4")["solver"].split() == "solver 2 1 0 0:2 1:3 2:4 3:5 ok".split()
+    assert rows("5", "4")["solver"].split() == ["solver", "2", "1", "0", "0:2", "1:3", "2:4", "3:5", "ok"]
     assert "padding 2 is more than half of kernel 2" in rows("5", "4")["caffe"]
     assert "6 bins, not 4" in rows("7", "4")["paper"]
     assert "fewer cells" in rows("3", "4")["solver"]
 
 
-def test_solve_plots(cli):
-    pytest.importorskip("matplotlib").use("Agg")
-    cli("solve", "13", "4", "--plot", "region.png")
-    assert Path("region.png").read_bytes().startswith(b"\x89PNG")
-
-
 def test_info_and_the_cap_on_the_instruction_set():
     assert "isa: baseline\n" in run("-m", "sppool", "info", SPPOOL_ISA="baseline").stdout
-    assert run("-m", "sppool", "info", SPPOOL_ISA="sse", check=False).stderr.startswith("sppool: SPPOOL_ISA")
+    assert run("-m", "sppool", "info", SPPOOL_ISA="sse", check=False).stderr.startswith(
+        "sppool: SPPOOL_ISA"
+    )

@@ -9,7 +9,9 @@ X = np.random.default_rng(0).standard_normal((5, 6, 13, 10)).astype(np.float32)
 
 
 @pytest.mark.parametrize("order", awkward.ORDERS)
-@pytest.mark.parametrize("chunks", [-1, (2, -1, -1, -1), (2, 4, -1, -1), (3, 1, 5, 4), ((2, 0, 3), 6, 7, 10)])
+@pytest.mark.parametrize(
+    "chunks", [-1, (2, -1, -1, -1), (2, 4, -1, -1), (3, 1, 5, 4), ((2, 0, 3), 6, 7, 10)]
+)
 def test_any_chunks_give_the_same_values(chunks, order):
     sizes = [(13, 10), (4, 5), (9, 9), (13, 4), (6, 7)]
     for options in {"order": order}, {"order": order, "reduce": "mean", "sizes": sizes}:
@@ -48,7 +50,11 @@ def test_a_filtered_batch_of_unknown_length():
 def test_on_worker_processes():
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(
-        n_workers=2, processes=True, host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard": False}
+        n_workers=2,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False},
     )
     options = {"order": "bin", "scheme": lambda size, bins: sppool.edges(size, bins, "adaptive")}
     with cluster, distributed.Client(cluster) as client:

@@ -24,7 +24,10 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0]
         ({"reduce": ["max"]}, "reduce="),
         ({"scheme": "torch"}, "scheme='torch'"),
         ({"order": "C"}, "order='C'"),
-        *[({"layout": layout}, "layout") for layout in ["NC", "NCHH", "NCXY", "DHWL", "", None, []]],
+        *[
+            ({"layout": layout}, "layout")
+            for layout in ["NC", "NCHH", "NCXY", "DHWL", "", None, []]
+        ],
         *[({"threads": threads}, "threads") for threads in [0, -1, 1.5, "2", True]],
         ({"x": X[0]}, 'try layout="CHW" or "HWC"'),
         ({"x": X[..., :3]}, "axis W of x"),

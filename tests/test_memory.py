@@ -6,7 +6,7 @@ import awkward
 import numpy as np
 import oracle
 import pytest
-from processes import linux_only, run, unsanitized
+from processes import linux_only, run
 
 import sppool
 
@@ -20,7 +20,9 @@ def fenced(x, at_end):
     for fence in 0, mmap.PAGESIZE + size:
         address = ctypes.c_void_p(memory.ctypes.data + fence)
         assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    copy = np.ndarray(x.shape, x.dtype, memory, mmap.PAGESIZE + at_end * (size - x.nbytes), x.strides)
+    copy = np.ndarray(
+        x.shape, x.dtype, memory, mmap.PAGESIZE + at_end * (size - x.nbytes), x.strides
+    )
     copy[...] = x
     return copy
 
@@ -40,7 +42,10 @@ def test_arrays_beside_unreadable_pages(isa, dtype, at_end):
                     out = fenced(np.zeros_like(y), at_end)
                     assert np.array_equal(sppool.spp(x, reduce=reduce, out=out), y)
                 for boxes in [corner], [corner] * 40:
-                    pooled = [sppool.spp_regions(a, boxes, reduce=reduce) for a in (fenced(stored, at_end), stored)]
+                    pooled = [
+                        sppool.spp_regions(a, boxes, reduce=reduce)
+                        for a in (fenced(stored, at_end), stored)
+                    ]
                     assert np.array_equal(*pooled)
                 if clean.dtype.kind == "f":
                     gradient = sppool.spp_backward(fenced(stored, at_end), out, reduce=reduce)
@@ -64,12 +69,19 @@ def test_a_batch_stride_past_32_bits(isa):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "layout"),
-    [((2**32 + 6,), "L"), ((65538, 65536), "HW"), ((65538, 256, 256), "CHW"), ((8194, 8192, 64), "HWC")],
+    [
+        ((2**32 + 6,), "L"),
+        ((65538, 65536), "HW"),
+        ((65538, 256, 256), "CHW"),
+        ((8194, 8192, 64), "HWC"),
+    ],
 )
 def test_more_than_2_to_the_32_elements(shape, layout):
     x = untouched(np.prod(shape)).reshape(shape)
     x[(-1,) * x.ndim] = 200
-    cells = x.size // (shape[layout.index("C")] if "C" in layout else 1) // 2 ** len(layout.strip("C"))
+    cells = (
+        x.size // (shape[layout.index("C")] if "C" in layout else 1) // 2 ** len(layout.strip("C"))
+    )
     for reduce, last in ("max", 200), ("mean", np.float32(200 / cells)):
         y = sppool.spp(x, 2, layout=layout, reduce=reduce)
         assert (y[-1], np.count_nonzero(y)) == (last, 1)
@@ -103,7 +115,7 @@ def capped(body, timeout=60):
     return run("-c", script, timeout=timeout, OMP_NUM_THREADS="1").stdout.strip()
 
 
-@unsanitized
+@pytest.mark.capped
 @pytest.mark.parametrize(
     ("call", "output_megabytes"),
     [
@@ -121,7 +133,7 @@ def test_extra_memory_is_bounded(call, output_megabytes):
     assert capped(f"allow({output_megabytes} + 32); print(sppool.{call}.min())") == "1.0"
 
 
-@unsanitized
+@pytest.mark.capped
 def test_a_mapped_file_larger_than_the_memory_allowed(tmp_path):
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", ">u2", (2, 8192, 8192))[1, -1, -2] = 9
     body = f"""
@@ -132,7 +144,7 @@ def test_a_mapped_file_larger_than_the_memory_allowed(tmp_path):
     assert capped(body) == "[0 9]"
 
 
-@unsanitized
+@pytest.mark.capped
 @pytest.mark.parametrize(
     ("call", "error"),
     [
@@ -155,7 +167,7 @@ def test_limits_and_failed_allocations(call, error):
     assert capped(body) == "refused"
 
 
-@unsanitized
+@pytest.mark.capped
 @pytest.mark.parametrize("calls", [30_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 def test_memory_stays_flat_as_sizes_change(calls):
     body = f"""

@@ -94,8 +94,12 @@ def test_onnx_s_own_cases():
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         if laid := onnx_bins(attributes, x.shape[2:], y.shape[2:]):
             options = {"reduce": reduce, "layout": ["NCL", "NCHW", "NCDHW"][x.ndim - 3]}
-            actual = sppool.spp(x, [y.shape[2:]], scheme=lambda *axis, laid=laid: laid[axis], **options)
-            np.testing.assert_allclose(actual.reshape(y.shape), y, case.rtol, 1e-6, err_msg=case.name)
+            actual = sppool.spp(
+                x, [y.shape[2:]], scheme=lambda *axis, laid=laid: laid[axis], **options
+            )
+            np.testing.assert_allclose(
+                actual.reshape(y.shape), y, case.rtol, 1e-6, err_msg=case.name
+            )
             ran.append(reduce)
     assert min(ran.count("max"), ran.count("mean")) >= 10
 

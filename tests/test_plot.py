@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from processes import run
 
 import sppool
 
@@ -43,3 +44,8 @@ def test_feasible_region_marks_windows_and_schemes(size, count):
     kernel, stride, _ = sppool.solve(size, count)
     assert ax.lines[0].get_xydata().tolist() == [[stride, kernel]]
     assert len(ax.lines) == 5
+
+
+def test_the_command_line_plots(tmp_path):
+    run("-m", "sppool", "solve", 13, 4, "--plot", tmp_path / "region.png")
+    assert (tmp_path / "region.png").read_bytes().startswith(b"\x89PNG")

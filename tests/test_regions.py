@@ -45,7 +45,9 @@ def test_a_map_too_large_for_tables():
     x = awkward.values(rng, (1, 3, 600, 700), "u1")
     boxes = awkward.random_boxes(rng, 20, x.shape, overhang=100)
     for view in x, awkward.channels_last(x):
-        assert np.array_equal(sppool.spp_regions(view, boxes), oracle.regions(x, boxes, (6, 3, 2, 1)))
+        assert np.array_equal(
+            sppool.spp_regions(view, boxes), oracle.regions(x, boxes, (6, 3, 2, 1))
+        )
 
 
 def test_the_three_forms_of_boxes():

@@ -90,7 +90,12 @@ def test_what_keeps_a_call_on_one_thread(body, environment):
 @linux_only
 @needs_a_team
 def test_three_huge_planes_get_a_team_even_after_a_fork():
-    assert script("report = lambda: print(started_by(pool) > 0, flush=True); report(); in_child(report)") == "True\nTrue"
+    assert (
+        script(
+            "report = lambda: print(started_by(pool) > 0, flush=True); report(); in_child(report)"
+        )
+        == "True\nTrue"
+    )
 
 
 @pytest.mark.parametrize(

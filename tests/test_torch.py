@@ -60,7 +60,7 @@ def test_opcheck_and_gradcheck(reduce, memory):
 def test_one_compilation_serves_every_size(scheme, backend):
     torch.compiler.reset()
     model = torch.nn.Sequential(
-        torch.nn.Conv2d(2, 3, 1), SpatialPyramidPooling(scheme=scheme), torch.nn.Linear(63, 1)
+        torch.nn.PReLU(), SpatialPyramidPooling(scheme=scheme), torch.nn.Linear(42, 1)
     )
     compiled = torch.compile(model, dynamic=True, fullgraph=True, backend=backend)
     for number, shape in enumerate([(9, 11), (13, 7), (5, 30)]):
@@ -81,7 +81,9 @@ def test_tensors_are_not_copied():
 
 def test_the_layer_pickles_and_prints_like_its_constructor():
     layer, x = SpatialPyramidPooling([(1, 4), np.int64(2)], reduce="mean"), torch.randn(1, 2, 8, 8)
-    text = "SpatialPyramidPooling(levels=((1, 4), 2), reduce='mean', scheme='solver', order='level')"
+    text = (
+        "SpatialPyramidPooling(levels=((1, 4), 2), reduce='mean', scheme='solver', order='level')"
+    )
     assert repr(layer) == text
     for original in layer, SpatialPyramidPooling(scheme=awkward.scattered):
         for twin in pickle.loads(pickle.dumps(original)), copy.deepcopy(original):

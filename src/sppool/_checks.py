@@ -62,7 +62,9 @@ def grids(levels: Any, ndim: int) -> tuple[Grid, ...]:
     elif 1 <= len(levels) <= MAX_LEVELS:
         result = tuple(grid(f"levels[{i}]", bins, ndim) for i, bins in enumerate(levels))  # type: ignore[assignment]
     else:
-        raise ValueError(f"levels has {len(levels)} entries; give 1 to {MAX_LEVELS}, as in (4, 2, 1)")
+        raise ValueError(
+            f"levels has {len(levels)} entries; give 1 to {MAX_LEVELS}, as in (4, 2, 1)"
+        )
     if (bins := sum(map(math.prod, result))) > MAX_BINS:
         raise ValueError(f"levels make {bins} bins a channel; the limit is {MAX_BINS}")
     return result

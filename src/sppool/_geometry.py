@@ -112,7 +112,11 @@ def fit_window(size: int, laid: Edges) -> Window | None:
         padding = (bins - 1) * stride - laid[-1][0]
         window = Window(laid[0][1] + padding, stride, padding)
         legal = stride > 0 and 0 <= 2 * padding <= window.kernel
-        if legal and count_windows(size, window) == bins and window_edges(size, bins, window) == laid:
+        if (
+            legal
+            and count_windows(size, window) == bins
+            and window_edges(size, bins, window) == laid
+        ):
             return window
     return None
 

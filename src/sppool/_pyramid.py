@@ -60,7 +60,9 @@ def _chunk_extents(
 class Pyramid:
     """Checked options, and the parts in which the kernel pools them."""
 
-    def __init__(self, levels: Levels, layout: str, reduce: str, scheme: Scheme, order: str) -> None:
+    def __init__(
+        self, levels: Levels, layout: str, reduce: str, scheme: Scheme, order: str
+    ) -> None:
         self.layout = get_layout(layout)
         self.grids = _checks.grids(levels, self.layout.ndim)
         self.mean = _checks.choice("reduce", reduce, REDUCTIONS) == "mean"

@@ -38,7 +38,9 @@ def pyramid(
     sizes = shape if picture is None else picture.shape[:2]
     height, width = (_checks.integer("shape", size) for size in sizes)
     grids, scheme = _checks.grids(levels, 2), check_scheme(scheme)
-    laid = [(_unclipped(height, rows, scheme), _unclipped(width, cols, scheme)) for rows, cols in grids]
+    laid = [
+        (_unclipped(height, rows, scheme), _unclipped(width, cols, scheme)) for rows, cols in grids
+    ]
     if ax is None:
         size = (3.2 * len(grids), 0.7 + 3 * min(height / width, 1.5))
         ax = plt.subplots(1, len(grids), figsize=size, squeeze=False, layout="constrained")[1][0]

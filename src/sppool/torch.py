@@ -160,7 +160,9 @@ torch.library.define(
 )
 _SPP, _SPP_BACKWARD = torch.ops.sppool.spp.default, torch.ops.sppool.spp_backward.default
 _library.impl(_SPP, lambda x, *rest: _run(sppool.spp, [x], rest), "CPU")
-_library.impl(_SPP_BACKWARD, lambda x, grad, *rest: _run(sppool.spp_backward, [x, grad], rest), "CPU")
+_library.impl(
+    _SPP_BACKWARD, lambda x, grad, *rest: _run(sppool.spp_backward, [x, grad], rest), "CPU"
+)
 torch.library.register_fake(_SPP, _fake_spp, lib=_library)
 torch.library.register_fake(_SPP_BACKWARD, _fake_backward, lib=_library)
 torch.library.register_autograd(_SPP, _differentiate, setup_context=_save, lib=_library)
