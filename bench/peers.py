@@ -39,12 +39,14 @@ def numpy_peer(case, x, threads):
 def torch_level(case, shape, bins):
     kind = f"{'max' if case.reduce == 'max' else 'avg'}_pool{len(shape)}d"
     if case.scheme == "adaptive":
-        return lambda x, pool=getattr(F, f"adaptive_{kind}"): pool(x, bins)
+        adaptive = getattr(F, f"adaptive_{kind}")
+        return lambda x: adaptive(x, bins)
     window = sppool.solve(shape, bins, case.scheme)
     extra = {"ceil_mode": case.scheme == "same"}
     if case.reduce == "mean":
         extra["count_include_pad"] = case.scheme == "caffe"
-    return lambda x, pool=getattr(F, kind): pool(x, *window, **extra)
+    pool = getattr(F, kind)
+    return lambda x: pool(x, *window, **extra)
 
 
 def torch_model(case, shape, reduce_whole):

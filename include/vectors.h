@@ -6,14 +6,6 @@
 #include <type_traits>
 #include <utility>
 
-#if defined(__AVX2__)
-#pragma GCC diagnostic ignored "-Wuninitialized"  // GCC 12 says so of its own intrinsics
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-#include <immintrin.h>
-#endif
-
 #if defined(__GNUC__)
 #define INLINE inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
@@ -22,20 +14,27 @@
 #define INLINE inline
 #define NOINLINE
 #define UNROLL
-#define SPPOOL_ONE_LANE
+#endif
+
+#if !defined(__GNUC__) || defined(SPPOOL_ONE_LANE)
+#define VECTOR_BYTES 0
+#elif defined(__AVX512BW__) && defined(__AVX512VL__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__) && defined(__F16C__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#if VECTOR_BYTES >= 32
+#if !defined(__clang__)  // GCC 12 says this of its own intrinsics
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
 #endif
 
 namespace {
-
-#if defined(SPPOOL_ONE_LANE)
-constexpr int VECTOR_BYTES = 0;
-#elif defined(__AVX512F__)
-constexpr int VECTOR_BYTES = 64;
-#elif defined(__AVX2__)
-constexpr int VECTOR_BYTES = 32;
-#else
-constexpr int VECTOR_BYTES = 16;
-#endif
 
 template <class A, class B>
 constexpr bool same = std::is_same_v<A, B>;
@@ -46,7 +45,7 @@ constexpr int LANES = VECTOR_BYTES && std::is_arithmetic_v<T> && !same<T, long d
 
 template <class T, int N>
 struct VectorOf {
-#if !defined(SPPOOL_ONE_LANE)
+#if VECTOR_BYTES
     typedef T type __attribute__((vector_size(sizeof(T) * N)));
 #endif
 };
@@ -90,7 +89,7 @@ INLINE void prefetch(const char* address) {
 #endif
 }
 
-#if defined(__AVX2__)
+#if VECTOR_BYTES >= 32
 template <class V>
 INLINE auto in_register(V v) {
     if constexpr (sizeof v == 32) return reinterpret<__m256i>(v);
@@ -125,7 +124,7 @@ INLINE Vector<To, N> convert(Vector<From, N> v) {
     WIDEN(int32_t, int64_t, cvtepi32_epi64, in_register(v))
     WIDEN(int32_t, double, cvtepi32_pd, in_register(v))
     WIDEN(float, double, cvtps_pd, v)
-#if !defined(SPPOOL_ONE_LANE)
+#if VECTOR_BYTES
     else if constexpr (VECTOR_BYTES < 64 && sizeof(From) * sizeof(To) == 4 && sizeof(From) != 2)
         return convert<int16_t, To, N>(convert<From, int16_t, N>(v));  // or GCC goes lane by lane
     else return __builtin_convertvector(v, Result);
@@ -136,7 +135,7 @@ INLINE Vector<To, N> convert(Vector<From, N> v) {
 template <class T, class V>
 INLINE V larger(V kept, V next) {
     if constexpr (!std::is_floating_point_v<T>) return next > kept ? next : kept;
-#if defined(__AVX512F__)
+#if VECTOR_BYTES == 64
     else if constexpr (same<V, Vector<float>>)
         return _mm512_mask_max_ps(next, _mm512_cmp_ps_mask(next, next, _CMP_ORD_Q), next, kept);
     else if constexpr (same<V, Vector<double>>)
@@ -152,7 +151,7 @@ INLINE V larger(V kept, V next) {
 
 template <int N>
 INLINE Vector<float, N> from_half(Vector<uint16_t, N> half) {
-#if defined(__AVX2__)
+#if VECTOR_BYTES >= 32
     if constexpr (N == 16) return _mm512_cvtph_ps(in_register(half));
     if constexpr (N == 8) return _mm256_cvtph_ps(in_register(half));
     if constexpr (N == 4) return _mm_cvtph_ps(in_register(half));
@@ -168,7 +167,7 @@ INLINE Vector<float, N> from_half(Vector<uint16_t, N> half) {
 // Rounds to nearest even. No pooled value is finite and too large for a half.
 template <int N>
 INLINE Vector<uint16_t, N> to_half(Vector<float, N> value) {
-#if defined(__AVX2__)
+#if VECTOR_BYTES >= 32
     using Result = Vector<uint16_t, N>;
     if constexpr (N == 16) return reinterpret<Result>(_mm512_cvtps_ph(value, 0));
     if constexpr (N == 8) return reinterpret<Result>(_mm256_cvtps_ph(value, 0));

@@ -140,7 +140,7 @@ def test_solve_makes_the_solver_s_case(cli):
     def rows(*words):
         return {line.split()[0]: line for line in cli("solve", *words).splitlines()}
 
-    assert rows("5", "4")["solver"].split() == ["solver", "2", "1", "0", "0:2", "1:3", "2:4", "3:5", "ok"]
+    assert " ".join(rows("5", "4")["solver"].split()) == "solver 2 1 0 0:2 1:3 2:4 3:5 ok"
     assert "padding 2 is more than half of kernel 2" in rows("5", "4")["caffe"]
     assert "6 bins, not 4" in rows("7", "4")["paper"]
     assert "fewer cells" in rows("3", "4")["solver"]

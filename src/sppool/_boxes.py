@@ -18,6 +18,7 @@ class Boxes:
 
     def __init__(self, boxes: Any, batch: int) -> None:
         self._counts = None
+        samples: Array
         if _is_per_sample(boxes):
             if len(boxes) != batch:
                 raise ValueError(

@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 import reprlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sppool import _checks
@@ -16,7 +16,7 @@ Extents = tuple[tuple[int, int, int], ...]
 def check_scheme(scheme: Any) -> Scheme:
     if not callable(scheme):
         return _checks.choice("scheme", scheme, SCHEMES)
-    checked: Scheme = scheme if isinstance(scheme, Hashable) else functools.partial(scheme)
+    checked: Scheme = scheme if scheme.__hash__ else functools.partial(scheme)
     return checked
 
 

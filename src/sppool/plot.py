@@ -92,7 +92,8 @@ def feasible_region(size: int, bins: int, *, ax: Axes | None = None) -> Axes:
     kernels = np.maximum(strides, size - (bins - 1) * strides)
     ax.fill_between(strides, kernels, size, color="C0", alpha=0.15, label="bounds without padding")
     points = sorted({(window.stride, window.kernel) for window in sppool.feasible(size, bins)})
-    ax.scatter(*np.transpose(points), s=min(16, 600 / size), color="k", label="feasible", zorder=3)
+    strides, kernels = np.transpose(points)
+    ax.scatter(strides, kernels, s=min(16, 600 / size), color="k", label="feasible", zorder=3)
 
     # Growing outlines, so that schemes which agree stay visible.
     for index, (name, marker) in enumerate(zip(SCHEMES, "os^Dp*", strict=True)):

@@ -74,7 +74,7 @@ class SpatialPyramidPooling(torch.nn.Module):
             counts += bins if isinstance(bins, tuple) else [bins] * (x.ndim - 2)
         scheme = self.scheme if isinstance(self.scheme, str) else self._scheme_name
         pool = _SPP if x.is_cpu and x.dtype != torch.bfloat16 else _portable
-        return pool(x, counts, self.reduce, scheme, self.order)  # type: ignore[no-any-return]
+        return pool(x, counts, self.reduce, scheme, self.order)
 
 
 def _options(x: Tensor, counts: Sequence[int], reduce: str, scheme: str, order: str) -> Any:
@@ -152,7 +152,7 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return gradient, None, None, None, None
 
 
-_library = torch.library.Library("sppool", "DEF")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("sppool", "DEF")
 _ARGUMENTS = "int[] counts, str reduce, str scheme, str order"
 torch.library.define("sppool::spp", f"(Tensor x, {_ARGUMENTS}) -> Tensor", lib=_library)
 torch.library.define(

@@ -41,7 +41,7 @@ def pool(
             elif traits != first_traits:
                 raise ValueError(f"it has {traits}, but {names[0]} has {first_traits}")
             own = None if extents is None else extents[rows : rows + shape[0]]
-            own_options = options | {"layout": layout.name}
+            own_options: Any = options | {"layout": layout.name}
             pooled.append(sppool.spp(x, sizes=own, threads=threads, **own_options))
         rows += shape[0]
         print(f"{name}: {x.dtype.name} {x.shape}")

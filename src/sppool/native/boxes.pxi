@@ -23,10 +23,13 @@ cdef bint is_nested(const Extent* coarse, Py_ssize_t count, const Extent* fine,
                     Py_ssize_t ratio) noexcept nogil:
     """Whether each coarse bin is the union of `ratio` fine ones, of which none is empty."""
     cdef Py_ssize_t i
+    cdef Extent first, last
     for i in range(count):
-        if coarse[i].start != fine[i * ratio].start or coarse[i].stop != fine[(i + 1) * ratio - 1].stop:
+        first, last = fine[i * ratio], fine[(i + 1) * ratio - 1]
+        if not (coarse[i].start == first.start < first.stop
+                and coarse[i].stop == last.stop > last.start):
             return False
-    return fine[0].start < fine[0].stop and fine[count * ratio - 1].start < fine[count * ratio - 1].stop
+    return True
 
 
 @cython.final
@@ -111,9 +114,10 @@ cdef class Boxes:
                 level = &self.part.levels[own]
                 for axis in range(1, 3):
                     extents = self.along(box * self.count // sampled, axis)
+                    extents += level.first_extents[axis]
                     windows[axis] = 0
                     for i in range(level.counts[axis]):
-                        windows[axis] += count_windows(extents[level.first_extents[axis] + i], depth)
+                        windows[axis] += count_windows(extents[i], depth)
                 terms += <double>windows[1] * windows[2]
         return terms * self.count / sampled
 
@@ -121,7 +125,7 @@ cdef class Boxes:
         """Return the work for a block. A depth of -1 means crops."""
         cdef double blocks = ceil_div(m.lanes, m.loops.lanes), work
         cdef double bins = self.count * self.part.bins, cells = <double>self.size[1] * self.size[2]
-        cdef double least = 0.8 * self.area + bins * (12 + 100 / blocks) + self.count * 2000 / blocks
+        cdef double least = 0.8 * self.area + 12 * bins + (100 * bins + 2000 * self.count) / blocks
         cdef int depth, tables
         self.depth = -1
         for depth in range(MAX_DEPTH + 1):
