@@ -11,6 +11,7 @@ template <class R>
 constexpr Loops make_loops() {
     Loops loops{};
     loops.lanes = LANES<typename R::Work>;
+    loops.paired = std::is_class_v<typename R::Work>;
     loops.slot_bytes = sizeof(Slot<R>);
     loops.fold = fold<R>;
     loops.gather = gather<R>;
@@ -23,7 +24,7 @@ constexpr Loops make_loops() {
     loops.merge_pairs = merge_pairs<Slots>;
     loops.combine = combine<Slots>;
     loops.store = store<R, false>;
-    if constexpr (R::DIVIDES && std::is_floating_point_v<typename R::Cell>) {
+    if constexpr (R::DIVIDES && same<typename R::Cell, typename R::Out>) {
         loops.share = share<R>;
         loops.uncombine = uncombine<Slots>;
         loops.add = store<R, true>;
@@ -48,14 +49,16 @@ template <class T>
 constexpr Dtype LONG_INTEGER = {
     std::is_signed_v<T> ? 'i' : 'u', sizeof(T), {&LOOPS<Max<T>>, &LOOPS<Mean<T, double, double>>}};
 
-template <class T, class Sum, class Narrow = WideArgmax<T>>
+// `Wide` holds any value, and is at least as large as an index.
+template <class T, class Partial, class Sum, class Wide, class Narrow = WideArgmax<T, Wide>>
 constexpr Dtype FLOAT = {
-    'f', sizeof(T), {&LOOPS<Max<T>>, &LOOPS<Mean<T, Sum, T, Sum>>, &LOOPS<Narrow>, &LOOPS<WideArgmax<T>>}};
+    'f', sizeof(T),
+    {&LOOPS<Max<T, Partial>>, &LOOPS<Mean<T, Sum, T, Wide>>, &LOOPS<Narrow>, &LOOPS<WideArgmax<T, Wide>>}};
 
 constexpr Dtype DTYPES[] = {
-    FLOAT<float, double, Argmax>,
-    FLOAT<double, double>,
-    {'f', 2, {&LOOPS<Max<Half, float>>, &LOOPS<Mean<Half, float, Half>>}},
+    FLOAT<float, float, double, double, Argmax<float>>,
+    FLOAT<double, double, double, double>,
+    FLOAT<Half, float, float, double, Argmax<Half>>,
     SHORT_INTEGER<uint8_t, int16_t>,
     SHORT_INTEGER<int8_t, int16_t>,
     SHORT_INTEGER<uint16_t, int32_t>,
@@ -65,7 +68,7 @@ constexpr Dtype DTYPES[] = {
     LONG_INTEGER<int64_t>,
     LONG_INTEGER<uint64_t>,
     {'b', 1, {&LOOPS<Max<Bool, uint8_t, int32_t, uint8_t>>, &LOOPS<Mean<Bool, int16_t, float>>}},
-    FLOAT<long double, long double>,
+    FLOAT<long double, long double, long double, long double>,
 };
 
 }  // namespace

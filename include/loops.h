@@ -18,9 +18,10 @@ struct Rows {
     ptrdiff_t ahead;     // how far on lie the cells worth prefetching
 };
 
-// Planes to transpose. Their rows come in bands of the given heights.
+// Planes to transpose. Their rows come in bands of the given heights; if null, of one.
 struct Planes {
     ptrdiff_t count, stride;
+    ptrdiff_t span;  // the bytes of a plane that are, roughly, these rows
     const ptrdiff_t* heights;
     ptrdiff_t bands;
 };
@@ -55,6 +56,7 @@ constexpr ptrdiff_t MAX_FOLDED_ROWS = 128;
 // The loops for one element type, reduction and instruction set. Their definitions describe them.
 struct Loops {
     ptrdiff_t lanes, slot_bytes;
+    bool paired;  // a slot is two vectors, so its lanes do not lie end to end
     void (*fold)(char* to, ptrdiff_t step, const Rows*, bool fresh);
     void (*gather)(char* to, ptrdiff_t step, const Rows*, const Planes*);
     void (*gather_folded)(char* to, ptrdiff_t step, const Rows*, const Planes*);

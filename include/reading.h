@@ -111,80 +111,81 @@ void fold(char* to, ptrdiff_t step, const Rows* source, bool fresh) {
     if (near_end) fold_vectors<R, 1, true>(to, step, rows, column + vectors * N, fresh, prefetcher);
 }
 
-// Merges `count` rows into a vector, for each of a full vector's width of planes.
+// Merges rows into a vector, for each of a full vector's width of planes.
 template <class R, bool Prefetches>
-INLINE void read_square(Slot<R>* square, const Rows& rows, const char* first, ptrdiff_t count,
-                        ptrdiff_t plane_stride, Prefetcher& prefetcher) {
+INLINE void read_square(Slot<R>* square, const Rows& rows, ptrdiff_t plane_stride, Prefetcher& prefetcher) {
     using Work = typename R::Work;
-    const char* from = first;
+    const char* from = rows.first;
     if (Prefetches) prefetcher.start_row(from);
     UNROLL for (int i = 0; i < LANES<Work>; i++, advance(from, plane_stride)) {
         if (Prefetches) prefetcher.fetch();
         square[i] = read<R, Work, false>(rows, from);
     }
-    while (--count) {
-        from = first += rows.stride;
-        if (Prefetches) prefetcher.start_row(from);
-        UNROLL for (int i = 0; i < LANES<Work>; i++, advance(from, plane_stride)) {
-            if (Prefetches) prefetcher.fetch();
-            square[i] = R::template merge<Work>(square[i], read<R, Work, false>(rows, from));
+    for (ptrdiff_t layer = 0, row = 1; layer < rows.layers; layer++, row = 0) {
+        for (; row < rows.count; row++) {
+            from = rows.first + layer * rows.layer_stride + row * rows.stride;
+            if (Prefetches) prefetcher.start_row(from);
+            UNROLL for (int i = 0; i < LANES<Work>; i++, advance(from, plane_stride)) {
+                if (Prefetches) prefetcher.fetch();
+                square[i] = R::template merge<Work>(square[i], read<R, Work, false>(rows, from));
+            }
         }
     }
 }
 
 // The same for fewer planes, or at the array's end.
 template <class R>
-NOINLINE void read_partial_square(Slot<R>* square, const Rows& rows, const char* first, ptrdiff_t count,
+NOINLINE void read_partial_square(Slot<R>* square, const Rows& whole, const char* first, ptrdiff_t count,
                                   ptrdiff_t plane_stride, ptrdiff_t planes) {
     using Work = typename R::Work;
-    for (ptrdiff_t i = 0; i < planes; i++) {
-        const char* from = first + i * plane_stride;
-        Slot<R> merged = read<R, Work, true>(rows, from);
-        for (ptrdiff_t row = 1; row < count; row++)
-            merged = R::template merge<Work>(merged, read<R, Work, true>(rows, from + row * rows.stride));
+    const Rows rows = whole;
+    for (ptrdiff_t i = 0; i < planes; i++, advance(first, plane_stride)) {
+        Slot<R> merged = read<R, Work, true>(rows, first);
+        for (ptrdiff_t layer = 0, row = 1; layer < rows.layers; layer++, row = 0) {
+            for (; row < count; row++) {
+                const char* from = first + layer * rows.layer_stride + row * rows.stride;
+                merged = R::template merge<Work>(merged, read<R, Work, true>(rows, from));
+            }
+        }
         square[i] = merged;
     }
 }
 
-// Merges the rows of each band in each layer, and transposes: a slot for each column of a band.
-// It may write up to three slots past the last.
+// Merges the rows of each band, through all layers, and transposes: a slot for each column of
+// a band. It may write up to three slots past the last.
 template <class R>
 void gather(char* slots, ptrdiff_t step, const Rows* source, const Planes* layout) {
     constexpr ptrdiff_t L = LANES<typename R::Work>, CELL = sizeof(typename R::Cell);
-    const Rows rows = *source;
+    Rows rows = *source;
     const Planes planes = *layout;
+    const ptrdiff_t loads = rows.count * rows.layers * ((rows.run + L - 1) / L);
+    const ptrdiff_t extent = reach(rows.layers, rows.layer_stride) + (L - 1) * planes.stride + L * CELL;
     Slot<R> partial[L];
-    ptrdiff_t loads = 0;
-    for (ptrdiff_t band = 0; band < planes.bands; band++) loads += planes.heights[band];
-    loads *= (rows.run + L - 1) / L * rows.layers;
     if (planes.count % L) memset(partial, 0, sizeof partial);
 
     for (ptrdiff_t plane = 0; plane < planes.count; plane += L, slots += step) {
         char* to = slots;
-        Prefetcher prefetcher(rows.first + plane * planes.stride, rows.ahead, planes.stride, loads, planes.stride);
+        const char* band_start = source->first + plane * planes.stride;
         ptrdiff_t lanes = planes.count - plane < L ? planes.count - plane : L;
-        for (ptrdiff_t layer = 0; layer < rows.layers; layer++) {
-            ptrdiff_t band_start = plane * planes.stride + layer * rows.layer_stride;
-            for (ptrdiff_t band = 0; band < planes.bands; band++) {
-                ptrdiff_t count = planes.heights[band];
-                ptrdiff_t extent = reach(count, rows.stride) + (L - 1) * planes.stride + L * CELL;
-                for (ptrdiff_t column = 0; column < rows.run; column += L) {
-                    const char* first = rows.first + band_start + column * CELL;
-                    Slot<R> square[L];
-                    if (lanes < L || extent > rows.end - first) {
-                        read_partial_square<R>(partial, *source, first, count, planes.stride, lanes);
-                        UNROLL for (int i = 0; i < L; i++) square[i] = partial[i];
-                    } else if (rows.ahead) {
-                        read_square<R, true>(square, rows, first, count, planes.stride, prefetcher);
-                    } else {
-                        read_square<R, false>(square, rows, first, count, planes.stride, prefetcher);
-                    }
-                    transpose<L>(square, rows.run - column,
-                                 [&](int i, Slot<R> slot) { put(to + (column + i) * sizeof slot, slot); });
+        Prefetcher prefetcher(band_start, rows.ahead, planes.span, loads, planes.stride);
+        for (ptrdiff_t band = 0; band < planes.bands; band++) {
+            rows.count = planes.heights ? planes.heights[band] : 1;
+            for (ptrdiff_t column = 0; column < rows.run; column += L) {
+                rows.first = band_start + column * CELL;
+                Slot<R> square[L];
+                if (lanes < L || extent + reach(rows.count, rows.stride) > rows.end - rows.first) {
+                    read_partial_square<R>(partial, *source, rows.first, rows.count, planes.stride, lanes);
+                    UNROLL for (int i = 0; i < L; i++) square[i] = partial[i];
+                } else if (rows.ahead) {
+                    read_square<R, true>(square, rows, planes.stride, prefetcher);
+                } else {
+                    read_square<R, false>(square, rows, planes.stride, prefetcher);
                 }
-                band_start += count * rows.stride;
-                to += rows.run * sizeof(Slot<R>);
+                transpose<L>(square, rows.run - column,
+                             [&](int i, Slot<R> slot) { put(to + (column + i) * sizeof slot, slot); });
             }
+            advance(band_start, rows.count * rows.stride);
+            to += rows.run * sizeof(Slot<R>);
         }
     }
 }

@@ -5,6 +5,8 @@
 //   Out      as stored in the output
 // `Slots` is the same reduction with Work for cells.
 #pragma once
+#include <cmath>
+
 #include "vectors.h"
 
 namespace {
@@ -29,6 +31,19 @@ template <class From, class Out, int N>
 INLINE auto narrow(Vector<From, N> value) {
     if constexpr (same<Out, Half>) return to_half<N>(convert<From, float, N>(value));
     else return convert<From, Out, N>(value);
+}
+
+// Adds N values to those in a user's array.
+template <class Out, int N>
+INLINE void add_to(char* to, const char* from) {
+    using Sum = std::conditional_t<same<Out, Half>, float, Out>;
+    put(to, narrow<Sum, Out, N>(read_as<Out, Sum, N>(to) + read_as<Out, Sum, N>(from)));
+}
+
+template <class Cell, int N>
+INLINE Vector<int64_t, N> indices(ptrdiff_t position) {
+    static constexpr int64_t LANE[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    return load<Vector<int64_t, N>>(LANE) + int64_t(size_t(position) / sizeof(Cell));
 }
 
 template <class Cell_, class Partial_, class Work_, class Out_>
@@ -63,53 +78,57 @@ struct Mean : Types<Cell, Partial, Work, Out> {
     static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return kept + next; }
 };
 
-// The first largest float32 cell, as the largest of keys that put the value above the
-// complement of its 32-bit index.
-struct Argmax : Max<float, int64_t> {
+// The first largest cell, as the largest of keys that put a float32 above the complement of
+// its 32-bit index.
+template <class Cell>
+struct Argmax : Max<Cell, int64_t> {
     static constexpr bool ROUTES = true;
 
     template <class To>
     static INLINE Vector<To> read(const char* from, ptrdiff_t position) {
         constexpr int N = LANES<To>;
         using Bits = Vector<int32_t, N>;
-        static constexpr int64_t LANE[] = {0, 1, 2, 3, 4, 5, 6, 7};
-        auto value = load<Vector<float, N>>(from) + 0.0f;  // so that -0 ties with +0
+        auto value = read_as<Cell, float, N>(from) + 0.0f;  // so that -0 ties with +0
         Bits bits = reinterpret<Bits>(value);
         Bits rank = value != value ? Bits{} + INT32_MAX : bits ^ ((bits >> 31) & INT32_MAX);
-        auto index = load<Vector<To>>(LANE) + int64_t(size_t(position) / sizeof(float));
-        return convert<int32_t, To, N>(rank) * (int64_t(1) << 32) + (int64_t(UINT32_MAX) - index);
+        auto high = convert<int32_t, To, N>(rank) * (int64_t(1) << 32);
+        return high + (int64_t(UINT32_MAX) - indices<Cell, N>(position));
     }
 
-    static INLINE ptrdiff_t index(int64_t key) { return ~uint32_t(key); }
+    static INLINE ptrdiff_t index(const char* slot, int lane) {
+        return ~uint32_t(load<int64_t>(slot + lane * sizeof(int64_t)));
+    }
 };
 
-template <class T>
-struct Located {
-    T value;
-    int64_t index;
-};
-
-// The same for values or indices too wide to share 64 bits, one lane at a time.
-template <class T, class Cell = T>
-struct WideArgmax : Types<Cell, Located<T>, Located<T>, T> {
-    using Slots = WideArgmax<T, Located<T>>;
+// The same for values or indices too wide to share 64 bits.
+// A NaN becomes an infinity with a negative index, and so wins every tie.
+template <class Cell, class T>
+struct WideArgmax : Types<Cell, Located<T>, Located<T>, Cell> {
+    using Slots = WideArgmax<Located<T>, T>;
+    using Keys = Vector<Located<T>>;
     static constexpr bool ROUTES = true;
 
     template <class To>
-    static INLINE To read(const char* from, ptrdiff_t position) {
-        if constexpr (same<Cell, To>) return load<To>(from);
-        else return {load<T>(from), int64_t(size_t(position) / sizeof(T))};
+    static INLINE Keys read(const char* from, ptrdiff_t position) {
+        if constexpr (same<Cell, To>) {
+            return load<Keys>(from);
+        } else {
+            auto value = read_as<Cell, T, LANES<T>>(from);
+            auto index = indices<Cell, LANES<T>>(position);
+            auto is_nan = value != value;
+            return {is_nan ? Vector<T>{} + T(INFINITY) : value, is_nan ? index + INT64_MIN : index};
+        }
     }
 
     template <class To>
-    static INLINE To merge(To kept, To next) {
-        bool beats = (next.value > kept.value) | ((next.value != next.value) & (kept.value == kept.value));
-        bool loses = (kept.value > next.value) | ((kept.value != kept.value) & (next.value == next.value));
-        const To pair[] = {kept, next};  // an index, as a branch here is unpredictable
-        return pair[beats | (!loses & (next.index < kept.index))];
+    static INLINE Keys merge(Keys kept, Keys next) {
+        auto wins = (next.value > kept.value) | ((next.value == kept.value) & (next.index < kept.index));
+        return {wins ? next.value : kept.value, wins ? next.index : kept.index};
     }
 
-    static INLINE ptrdiff_t index(Located<T> key) { return key.index; }
+    static INLINE ptrdiff_t index(const char* slot, int lane) {
+        return load<int64_t>(slot + offsetof(Keys, index) + lane * sizeof(int64_t)) & INT64_MAX;
+    }
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Vector types and the few operations that differ by instruction set. All intrinsics are here.
 // Everything has internal linkage, or the linker could hand AVX-512 code to the baseline loops.
 #pragma once
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -43,18 +44,31 @@ template <class T>
 constexpr int LANES = VECTOR_BYTES && std::is_arithmetic_v<T> && !same<T, long double>
                           ? VECTOR_BYTES / sizeof(T) : 1;
 
-template <class T, int N>
+template <class T, int N, bool Pair = std::is_class_v<T>>
 struct VectorOf {
 #if VECTOR_BYTES
     typedef T type __attribute__((vector_size(sizeof(T) * N)));
 #endif
 };
 template <class T>
-struct VectorOf<T, 1> {
+struct VectorOf<T, 1, false> {
     using type = T;
 };
 template <class T, int N = LANES<T>>
 using Vector = typename VectorOf<T, N>::type;
+
+// A value and its place. A vector of them is a pair of vectors.
+template <class T, int N = 1>
+struct Located {
+    Vector<T, N> value;
+    Vector<int64_t, N> index;
+};
+template <class T>
+constexpr int LANES<Located<T>> = LANES<T>;
+template <class T, int N>
+struct VectorOf<Located<T>, N, true> {
+    using type = Located<T, N>;
+};
 
 template <class V>
 INLINE V load(const void* from) {
@@ -155,6 +169,7 @@ INLINE Vector<float, N> from_half(Vector<uint16_t, N> half) {
     if constexpr (N == 16) return _mm512_cvtph_ps(in_register(half));
     if constexpr (N == 8) return _mm256_cvtph_ps(in_register(half));
     if constexpr (N == 4) return _mm_cvtph_ps(in_register(half));
+    if constexpr (N == 1) return _cvtsh_ss(half);
 #endif
     using Bits = Vector<int32_t, N>;
     Bits bits = convert<uint16_t, int32_t, N>(half), size = bits & 0x7fff;
@@ -164,7 +179,7 @@ INLINE Vector<float, N> from_half(Vector<uint16_t, N> half) {
     return reinterpret<Vector<float, N>>(bits > 0x7fff ? result | INT32_MIN : result);
 }
 
-// Rounds to nearest even. No pooled value is finite and too large for a half.
+// Rounds to nearest even.
 template <int N>
 INLINE Vector<uint16_t, N> to_half(Vector<float, N> value) {
 #if VECTOR_BYTES >= 32
@@ -172,15 +187,16 @@ INLINE Vector<uint16_t, N> to_half(Vector<float, N> value) {
     if constexpr (N == 16) return reinterpret<Result>(_mm512_cvtps_ph(value, 0));
     if constexpr (N == 8) return reinterpret<Result>(_mm256_cvtps_ph(value, 0));
     if constexpr (N == 4) return reinterpret<Result>(_mm_cvtsi128_si64(_mm_cvtps_ph(value, 0)));
+    if constexpr (N == 1) return _cvtss_sh(value, 0);
 #endif
-    using Bits = Vector<int32_t, N>;
+    using Bits = Vector<uint32_t, N>;
     Bits bits = reinterpret<Bits>(value), size = bits & INT32_MAX;
     // Adding one half shifts a subnormal's digits to the bottom, and rounds them.
     Bits subnormal = reinterpret<Bits>(reinterpret<Vector<float, N>>(size) + 0.5f) - 0x3f000000;
     Bits normal = (size - (112 << 23) + 0xfff + ((size >> 13) & 1)) >> 13;
     Bits special = size > 0x7f800000 ? Bits{} + 0x7e00 : Bits{} + 0x7c00;
-    Bits result = size < 0x38800000 ? subnormal : size < 0x7f800000 ? normal : special;
-    return convert<int32_t, uint16_t, N>(result | ((bits >> 16) & 0x8000));
+    Bits result = size < 0x38800000 ? subnormal : size < 0x477ff000 ? normal : special;
+    return convert<uint32_t, uint16_t, N>(result | ((bits >> 16) & 0x8000));
 }
 
 // Lane i of the result is lane Order::at(i) of `a` and `b` laid end to end.
@@ -191,6 +207,11 @@ INLINE V shuffle(V a, V b, std::integer_sequence<int, I...>) {
 #else
     return __builtin_shuffle(a, b, decltype(a < b){Order::at(I)...});
 #endif
+}
+
+template <class Order, class T, int N, int... I>
+INLINE Located<T, N> shuffle(Located<T, N> a, Located<T, N> b, std::integer_sequence<int, I...> lanes) {
+    return {shuffle<Order>(a.value, b.value, lanes), shuffle<Order>(a.index, b.index, lanes)};
 }
 
 // Interleaves the low or high halves of each group of G lanes.
@@ -225,7 +246,7 @@ INLINE void transpose_squares(V* v) {
 // Groups of 128 bits move first, so that the work for unwanted groups can be left out.
 template <int N, class V, class Take>
 INLINE void transpose(V* v, ptrdiff_t count, Take take) {
-    constexpr int GROUPS = N > 1 ? sizeof(V) / 16 : 1, G = N / GROUPS;
+    constexpr int GROUPS = N > 1 ? VECTOR_BYTES / 16 : 1, G = N / GROUPS;
     if constexpr (GROUPS > 1) {
         constexpr std::make_integer_sequence<int, N> lanes;
         UNROLL for (int j = 0; j < G; j++) {

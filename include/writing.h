@@ -15,7 +15,7 @@ template <class Out, bool Adds, int N, class V>
 INLINE void write(char* to, ptrdiff_t ahead, const V& values, int first_lane) {
     prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(to) + ahead));
     auto from = reinterpret_cast<const char*>(&values) + first_lane * sizeof(Out);
-    if constexpr (Adds) put(to, load<Vector<Out, N>>(to) + load<Vector<Out, N>>(from));
+    if constexpr (Adds) add_to<Out, N>(to, from);
     else memcpy(to, from, N * sizeof(Out));
 }
 
@@ -76,8 +76,7 @@ INLINE void route_vector(const Target& target, const char* slots, const Bins& bi
         const char* from = target.first + bin * target.bin_stride;
         UNROLL for (int lane = 0; lane < LANES<Work>; lane++, advance(from, target.lane_stride)) {
             if (lane == target.lanes) break;
-            char* to = target.gradient + R::index(load<Work>(keys + lane * sizeof(Work))) * sizeof(Out);
-            put(to, load<Out>(to) + load<Out>(from));
+            add_to<Out, 1>(target.gradient + R::index(keys, lane) * sizeof(Out), from);
         }
     }
 }
@@ -106,7 +105,7 @@ void share(char* slots, const Target* destination, const Bins* source) {
         const char* from = target.first + bin * target.bin_stride;
         Out lanes[L];
         UNROLL for (int i = 0; i < L; i++) lanes[i] = load<Out>(from + (i < target.lanes ? i * target.lane_stride : 0));
-        auto gradient = convert<Out, Work, L>(load<Vector<Out, L>>(lanes));
+        auto gradient = read_as<Out, Work, L>(reinterpret_cast<const char*>(lanes));
         char* slot = slots + bins.slots[bin];
         put(slot, load<Slot<R>>(slot) + divide<R>(gradient, bins.divisors[bin]));
     }

@@ -51,16 +51,15 @@ def spp_backward(
         for item, target in zip(items, outs, strict=True):
             check_out(target, item.shape, dtype, [*items, grad])
 
-    summed = np.promote_types(dtype, np.float32)  # float16 would round at every level
-    gradients = [_zeros_like(view, summed) for view in maps]
+    gradients = [_zeros_like(view, dtype) for view in maps]
     if not pyramid.mean:
         maps = [_laid_like(*pair) for pair in zip(maps, gradients, strict=True)]
-    grad = np.ascontiguousarray(grad, summed)
+    grad = np.ascontiguousarray(grad, dtype)
     for part in pyramid.parts:
         _core.pool(part, maps, sizes, grad, threads, gradients)
 
     results = [
-        pyramid.layout.of_item(item).restore(gradient).astype(dtype, copy=False)
+        pyramid.layout.of_item(item).restore(gradient)
         for item, gradient in zip(items, gradients, strict=True)
     ]
     if out is None:

@@ -61,25 +61,38 @@ cdef inline const char* corner(const Map* m, Plan plan, const char* data, Py_ssi
 
 
 cdef void fill_small(const Map* m, Plan plan, const Block* block, char* staging) noexcept nogil:
-    cdef Py_ssize_t lane, axis, height = plan.length(1), width = plan.length(2)
+    cdef Py_ssize_t lane, axis, z
+    cdef Py_ssize_t depth = plan.length(0), height = plan.length(1), width = plan.length(2)
     cdef const char* first = block.data
     for axis in range(3):
         first += plan.cuts[axis].front() * m.strides[axis]
-    cdef Planes planes = Planes(block.lanes, m.lane_stride, plan.widths.data(), plan.widths.size())
+    cdef Planes planes = Planes(block.lanes, m.lane_stride, m.lane_stride, NULL, 1)
     cdef Rows rows = rows_of(m, first, width, height, m.strides[1])
-    rows.layers, rows.layer_stride = plan.length(0), m.strides[0]
-    if m.end - m.data > CACHED_BYTES:
-        rows.ahead = max(m.loops.lanes * m.lane_stride, LEAST_AHEAD)
+    rows.layers, rows.layer_stride = depth, m.strides[0]
     if m.staged:
-        planes.stride = rows.layers * height * width * m.itemsize
+        planes.stride = depth * height * width * m.itemsize
         for lane in range(block.lanes):
             rows.first = first + lane * m.lane_stride
             rows.end = stage(m, &rows, staging + lane * planes.stride).end
-        rows.first, rows.stride, rows.ahead = staging, width * m.itemsize, 0
+        rows.first, rows.stride = staging, width * m.itemsize
         rows.layer_stride = height * rows.stride
+    elif m.end - m.data > CACHED_BYTES:
+        rows.ahead = max(m.loops.lanes * m.lane_stride, LEAST_AHEAD)
+
     if plan.walk == FLAT:
-        rows.run, rows.layers = rows.layers * height * width, 1
-    m.loops.gather(block.grid, plan.program.used_bytes, &rows, &planes)
+        rows.run, rows.count, rows.layers = depth * height * width, 1, 1
+        m.loops.gather(block.grid, plan.program.used_bytes, &rows, &planes)
+        return
+    planes.heights, planes.bands = plan.widths.data(), plan.pieces[1]
+    for z in range(plan.pieces[0]):
+        rows.layers = plan.width(0, z)
+        if depth > 1:
+            planes.span = rows.layers * rows.layer_stride * is_dense(m)
+        m.loops.gather(block.grid + z * plan.pieces[1] * width * m.loops.slot_bytes,
+                       plan.program.used_bytes, &rows, &planes)
+        rows.first += rows.layers * rows.layer_stride
+        if rows.ahead:  # so that a straight prefetch goes on from where it stopped
+            rows.ahead += (m.loops.lanes - 1) * planes.span
 
 
 cdef void fill_pieces(const Map* m, Plan plan, const Block* block, Py_ssize_t first,
@@ -171,7 +184,7 @@ cdef void fill_strips(const Map* m, Plan plan, const Block* block, Py_ssize_t fi
     cdef const Span* span
     cdef const Py_ssize_t* widths
     cdef Rows rows
-    cdef Planes strips = single_rows(planes, size)
+    cdef Planes strips = Planes(planes, size, 0, NULL, 1)
     while first < last:
         stop = min(first + batch, last)
         for lane in range(planes):

@@ -13,7 +13,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         Py_ssize_t ahead
 
     ctypedef struct Planes:
-        Py_ssize_t count, stride
+        Py_ssize_t count, stride, span
         const Py_ssize_t* heights
         Py_ssize_t bands
 
@@ -36,6 +36,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
 
     ctypedef struct Loops:
         Py_ssize_t lanes, slot_bytes
+        bint paired
         void (*fold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
         void (*gather)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil
         void (*gather_folded)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil

@@ -70,7 +70,7 @@ cdef void choose_lanes(Map* m) noexcept nogil:
     m.staged = m.swapped or m.cell_stride != m.itemsize
     if planar:
         m.kind = PLANAR
-    elif (m.cell_stride == m.itemsize and m.strides[2] % m.itemsize == 0
+    elif (m.cell_stride == m.itemsize and m.strides[2] % m.itemsize == 0 and not m.loops.paired
           and m.lanes * m.itemsize <= m.strides[2] < MAX_INTERLEAVED * m.itemsize):
         m.kind = INTERLEAVED
     else:
@@ -117,13 +117,6 @@ cdef inline Rows rows_of(const Map* m, const char* first, Py_ssize_t run,
     rows.layers, rows.layer_stride, rows.ahead = 1, 0, 0
     rows.origin, rows.end = m.data, m.end
     return rows
-
-
-cdef Py_ssize_t ONE_ROW = 1
-
-
-cdef inline Planes single_rows(Py_ssize_t count, Py_ssize_t stride) noexcept nogil:
-    return Planes(count, stride, &ONE_ROW, 1)
 
 
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil:

@@ -11,6 +11,8 @@ cdef enum Walk:
 
 cdef enum:
     MAX_SMALL_PLANE = 3000     # cells, for FLAT and BANDS
+    MAX_BANDED_PLANE = 1 << 14  # for BANDS, if its bands are small
+    LEAST_STRIP_BAND = 512     # cells that repay a call of `fold`
     MAX_SPAN = 2048            # cells of a strip
     CELLS_PER_UNIT = 1 << 18   # a huge map is cut further, for threads to share
     MAX_GRID = 1 << 14         # slots, past which it is not
@@ -31,7 +33,7 @@ cdef class Plan:
     cdef vector[vector[Py_ssize_t]] cuts
     cdef Py_ssize_t pieces[3]
     cdef vector[Span] spans
-    cdef vector[Py_ssize_t] widths  # of each piece in its strip
+    cdef vector[Py_ssize_t] widths  # STRIPS: of each piece in its strip. BANDS: of each band
     cdef Py_ssize_t longest_strip
     cdef double cells
 
@@ -71,7 +73,7 @@ cdef class Plan:
         cdef Span* last = NULL
         for piece in range(self.pieces[2]):
             width = self.width(2, piece)
-            wrap = min(max(width // 128, 1), 16) * 16 if width >= min(64 * rows, MAX_SPAN) else 0
+            wrap = min(width // 512, 4) * 64 if width >= min(LEAST_STRIP_BAND * rows, MAX_SPAN) else 0
             if wrap or last == NULL or last.wrap or last.width + width > MAX_SPAN:
                 self.spans.push_back(Span(piece, 0, self.cuts[2][piece], 0, wrap, 0))
                 last = &self.spans.back()
@@ -85,22 +87,22 @@ cdef class Plan:
     cdef Walk choose_walk(self, const Map* m) noexcept:
         if m.kind == CHANNELS_LAST or self.cells == 0:
             return PIECES
-        if m.kind == INTERLEAVED or self.cells > MAX_SMALL_PLANE:
+        cdef double bands = self.pieces[0] * self.pieces[1]
+        cdef bint small_bands = self.cells < LEAST_STRIP_BAND * bands
+        cdef double most = MAX_BANDED_PLANE if small_bands else MAX_SMALL_PLANE
+        if m.kind == INTERLEAVED or self.cells > most or self.length(2) > MAX_SPAN // 2:
             return STRIPS
         cdef Py_ssize_t lanes = m.loops.lanes
-        cdef Py_ssize_t row_squares = ceil_div(self.length(2), lanes)
-        if self.length(2) >= 64 * self.pieces[2]:
-            return STRIPS
         if (self.cells == <double>m.sizes[0] * m.sizes[1] * m.sizes[2]
                 and (m.staged or is_dense(m))
                 and 8 * ceil_div(<Py_ssize_t>self.cells, lanes)
-                <= self.length(0) * row_squares * (5 * self.pieces[1] + self.length(1))):
+                <= ceil_div(self.length(2), lanes) * (5 * bands + self.length(0) * self.length(1))):
             return FLAT
         return BANDS
 
     cdef inline bint keeps_cells(self, int axis) noexcept nogil:
         """Whether the grid has a slot for each cell along an axis, rather than each piece."""
-        return self.walk == FLAT or (self.walk == BANDS and axis != 1)
+        return self.walk == FLAT or (self.walk == BANDS and axis == 2)
 
     cdef int write_program(self, Part part, const Map* m, const Extent** extents) except -1:
         cdef Program program = Program.__new__(Program)
@@ -188,8 +190,6 @@ cdef Plan make_plan(Part part, const Map* m, const Extent* extents):
     plan.cut_into_units()
     if plan.walk == STRIPS:
         plan.find_spans()
-    elif plan.walk == FLAT:
-        plan.widths.push_back(1)
     elif plan.walk == BANDS:
         for axis in range(plan.pieces[1]):
             plan.widths.push_back(plan.width(1, axis))

@@ -19,9 +19,9 @@ cdef void fill_cells(const Map* m, Boxes boxes, const Block* block, char* stagin
         if m.kind != PLANAR:
             m.loops.pick(to, &rows)
             continue
-        planes = single_rows(block.lanes, rows.stride)
+        planes = Planes(block.lanes, rows.stride, rows.stride, NULL, 1)
         if not m.staged:  # so all rows can go at once
-            rows.layers, rows.layer_stride = height, m.strides[1]
+            planes.bands, rows.count, rows.stride = height, height, m.strides[1]
             rows.ahead = m.loops.lanes * m.lane_stride
         m.loops.gather(to, 0, &rows, &planes)
         if not m.staged:
