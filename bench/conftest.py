@@ -11,6 +11,7 @@ import sppool
 
 COLUMNS = ["sppool", *PEERS, "floor"]
 TABLE = collections.defaultdict(lambda: collections.defaultdict(dict))
+NOTES = []
 ALL_THREADS = sppool.info()["threads"]
 
 
@@ -38,8 +39,14 @@ def table():
     return TABLE
 
 
+@pytest.fixture
+def notes():
+    return NOTES
+
+
 def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
+    write("\n".join(NOTES))
     for (suite, threads), rows in TABLE.items():
         write(f"\n{suite}, threads={threads}, {sppool.info()['isa']}: median microseconds\n")
         write(f"| case | {' | '.join(COLUMNS)} | peer / sppool | sppool / floor |")

@@ -49,9 +49,10 @@ cdef inline Py_ssize_t task_at(const Job* job, double work) noexcept nogil:
     return <Py_ssize_t>min(max(ceil((work - job.work_before) / job.work_per_task), 0), job.tasks)
 
 
-cdef void run_share(const Job* jobs, Py_ssize_t count, double start, double stop,
-                    char* scratch) noexcept nogil:
-    """Run the tasks that begin between two points of the total work."""
+cdef double run_share(const Job* jobs, Py_ssize_t count, double start, double stop,
+                      char* scratch) noexcept nogil:
+    """Run the tasks that begin between two points of the total work, and return their work."""
+    cdef double done = 0
     cdef Py_ssize_t first, last, middle, job = 0, after = count
     while after - job > 1:
         middle = (job + after) // 2
@@ -63,7 +64,9 @@ cdef void run_share(const Job* jobs, Py_ssize_t count, double start, double stop
         first, last = task_at(&jobs[job], start), task_at(&jobs[job], stop)
         if first < last:
             jobs[job].run(&jobs[job], first, last, scratch)
+            done += (last - first) * jobs[job].work_per_task
         job += 1
+    return done
 
 
 cdef double total_work(vector[Job]& jobs) noexcept:
@@ -75,11 +78,28 @@ cdef double total_work(vector[Job]& jobs) noexcept:
     return work
 
 
+cdef void run_round(const Job* jobs, Py_ssize_t count, Py_ssize_t first, Py_ssize_t last,
+                    double each, int team, char* scratch, Py_ssize_t scratch_bytes) noexcept:
+    """Run these shares on a team, and compare it with the calling thread's own pace."""
+    cdef double began = omp_get_wtime(), started, done, work = 0, own_work = 0, own_seconds = 0
+    cdef Py_ssize_t share
+    for share in prange(first, last, schedule="dynamic", num_threads=team, nogil=True):
+        started = omp_get_wtime()
+        done = run_share(jobs, count, share * each, (share + 1) * each,
+                         scratch + omp_get_thread_num() * scratch_bytes)
+        work += done
+        if omp_get_thread_num() == 0:
+            own_work += done
+            own_seconds += omp_get_wtime() - started
+    if own_work:
+        judge_team(omp_get_wtime() - began, own_seconds * work / own_work)
+
+
 cdef int run_jobs(vector[Job]& jobs, int team) except -1:
     if jobs.empty():
         return 0
     cdef const Job* first = jobs.data()
-    cdef Py_ssize_t i, share, count = jobs.size(), scratch_bytes = 0
+    cdef Py_ssize_t i, count = jobs.size(), scratch_bytes = 0
     for i in range(count):
         scratch_bytes = max(scratch_bytes, first[i].scratch_bytes)
     scratch_bytes = ceil_div(scratch_bytes, 128) * 128
@@ -93,12 +113,10 @@ cdef int run_jobs(vector[Job]& jobs, int team) except -1:
     for i in range(rounds):
         if i:
             PyErr_CheckSignals()
-        with nogil:
-            if team == 1:
+        if team > 1:
+            run_round(first, count, i * shares, (i + 1) * shares, each, team,
+                      scratch, scratch_bytes)
+        else:
+            with nogil:
                 run_share(first, count, i * shares * each, (i + 1) * shares * each, scratch)
-            else:
-                for share in prange(i * shares, (i + 1) * shares, schedule="dynamic",
-                                    num_threads=team):
-                    run_share(first, count, share * each, (share + 1) * each,
-                              scratch + omp_get_thread_num() * scratch_bytes)
     return 0

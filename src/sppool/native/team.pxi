@@ -27,12 +27,14 @@ cdef extern from * nogil:
     double omp_get_wtime()
 
 # Work is an estimate, in nanoseconds on one core.
-cdef double WORK_FOR_A_TEAM = 10e3, WORK_PER_MEMBER = 1e3
+cdef double WORK_FOR_A_TEAM = 20e3, WORK_PER_MEMBER = 2e3
 # Between calls the team sleeps, or another library's spinning pool holds the cores.
 cdef double WORK_TO_WAKE_A_TEAM = 1e6, SECONDS_AWAKE = 200e-6
+# A team that has lost more than a wake-up's time rests, for a multiple of what it lost.
+cdef double SECONDS_TO_WAKE = 300e-6, MOST_CREDIT = 10e-3, REST_PER_LOSS = 200, LONGEST_REST = 2
 
 OPENMP = HAS_OPENMP
-cdef double last_busy = -1
+cdef double last_busy = -1, resting_until = -1, credit = 0
 cdef bint forked_before_import = forked_without_exec()
 
 
@@ -54,7 +56,10 @@ cdef int choose_team(double work, threads) except -1:
     # One thread or all: libgomp restarts its threads whenever the size changes.
     if work < WORK_FOR_A_TEAM:
         return 1
-    if work < WORK_TO_WAKE_A_TEAM and omp_get_wtime() - last_busy > SECONDS_AWAKE:
+    cdef double now = omp_get_wtime()
+    if now < resting_until:
+        return 1
+    if threads is None and work < WORK_TO_WAKE_A_TEAM and now - last_busy > SECONDS_AWAKE:
         return 1
     cdef int team = thread_limit(threads)
     return team if work >= WORK_FOR_A_TEAM + team * WORK_PER_MEMBER else 1
@@ -64,6 +69,15 @@ cdef void note_finished(double work) noexcept:
     global last_busy
     if work >= WORK_FOR_A_TEAM:
         last_busy = omp_get_wtime()
+
+
+cdef void judge_team(double seconds, double seconds_alone) noexcept:
+    # On busy cores, a team waits whole time slices for its last member.
+    global credit, resting_until
+    credit = min(credit + 0.9 * seconds_alone - seconds, MOST_CREDIT)
+    if credit < -SECONDS_TO_WAKE:
+        resting_until = omp_get_wtime() + min(-credit * REST_PER_LOSS, LONGEST_REST)
+        credit = 0
 
 
 def before_fork():
