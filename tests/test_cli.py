@@ -39,7 +39,7 @@ def test_the_built_in_sample(cli):
 def test_files_of_different_sizes_become_one_array(cli):
     other = np.asfortranarray(X[0, :, :5], ">f4")
     np.save("other.npy", other)
-    assert cli("pool", "x.npy", "other.npy", "-o", "y.npy").endswith("y.npy: float32 (3, 63)\n")
+    assert cli("pool", "x.npy", "-o", "y.npy", "other.npy").endswith("y.npy: float32 (3, 63)\n")
     assert np.array_equal(np.load("y.npy"), sppool.spp([X, other]))
 
 
@@ -56,6 +56,7 @@ def test_every_option(cli):
     [
         *[([text], (4, 2, 1)) for text in ("4,2,1", "4, 2, 1", "4 2 1", "(4, 2, 1)", "[4,2,1,]")],
         (["4,", "2,", "1"], (4, 2, 1)),
+        (["4", "2", "1"], (4, 2, 1)),
         *[([text], [(2, 3), 1]) for text in ("2x3,1", "2 × 3, 1", "2X3,1x1")],
     ],
 )
@@ -126,6 +127,7 @@ def test_the_output_keeps_its_link_and_mode(cli):
         "pool --levels a",
         "pool --layout X",
         "solve 0 4",
+        "pool -o new/",
         "pool x.npy -o x.npy",
     ],
 )

@@ -47,6 +47,11 @@ def test_a_filtered_batch_of_unknown_length():
     assert np.array_equal(lazy.compute(), sppool.spp(X[X[:, 0, 0, 0] > 0]))
 
 
+def test_empty_chunks_beside_a_single_sample_and_channel():
+    lazy = sppool.spp(da.from_array(X[:1, :1], ((0, 1), (1, 0), 13, 10)))
+    assert np.array_equal(lazy.compute(), sppool.spp(X[:1, :1]))
+
+
 def test_on_worker_processes():
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(

@@ -13,7 +13,7 @@ def refused(message):
 
 
 BAD_LEVELS = [(), (0,), (-5,), (2.5,), (2**62,), (True,), "421", None, [(1, 2, 3)], [[[1]]], 2.0]
-BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0])]
+BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0]), np.array(2.0)]
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,7 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0]
         ({"x": X[0]}, 'try layout="CHW" or "HWC"'),
         ({"x": X[..., :3]}, "axis W of x"),
         ({"x": X[..., :3]}, 'fewer cells than bins; use scheme="adaptive"'),
+        ({"x": X[..., :3]}, 'pass layout="NHWC"'),
         ({"x": X[..., :0], "scheme": "adaptive"}, "axis W of x"),
         ({"x": np.ma.array(X)}, "masked"),
         ({"x": [X[0], np.ma.array(X[0])]}, "x[1] is a masked"),

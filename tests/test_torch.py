@@ -8,7 +8,8 @@ import pytest
 import sppool
 
 torch = pytest.importorskip("torch")
-from sppool.torch import SpatialPyramidPooling, _portable  # noqa: E402
+from sppool._torch_operator import portable  # noqa: E402
+from sppool.torch import SpatialPyramidPooling  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -26,16 +27,20 @@ def test_both_paths_give_spp_s_features_and_gradients(shape, scheme, reduce, ord
     ours = SpatialPyramidPooling((3, 1), **options)(x)
     layout = ["NCL", "NCHW", "NCDHW"][len(shape) - 1]
     assert np.array_equal(ours.detach(), sppool.spp(x, (3, 1), layout=layout, **options))
-    portable = _portable(x, [3] * len(shape) + [1] * len(shape), *options.values())
-    torch.testing.assert_close(portable, ours)
+    twin = portable(x, [3] * len(shape) + [1] * len(shape), *options.values())
+    torch.testing.assert_close(twin, ours)
     grad = torch.rand_like(ours)
-    torch.testing.assert_close(*(torch.autograd.grad(y, x, grad) for y in (portable, ours)))
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, grad) for y in (twin, ours)))
 
 
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 def test_bfloat16_and_other_devices(reduce):
     layer, x = SpatialPyramidPooling([(1, 4), 2], reduce=reduce), torch.randn(2, 3, 9, 7).bfloat16()
     torch.testing.assert_close(layer(x), layer(x.float()).bfloat16())
+    arguments = [1, 4, 2, 2], reduce, "solver", "level"
+    torch.library.opcheck(torch.ops.sppool.spp.default, (x.requires_grad_(), *arguments))
+    gradients = [torch.autograd.grad(layer(each).sum(), x) for each in (x, x.float())]
+    torch.testing.assert_close(*gradients)
     assert layer(x.to("meta")).shape == (2, 24)
     with pytest.raises(TypeError, match="float32"):
         sppool.spp(x)
@@ -51,20 +56,26 @@ def test_opcheck_and_gradcheck(reduce, memory):
     grad = torch.rand(2, 54, dtype=torch.float64)
     torch.library.opcheck(torch.ops.sppool.spp_backward.default, (x.detach(), grad, *arguments))
     layer = SpatialPyramidPooling((4, 2), reduce=reduce)
-    assert torch.autograd.gradcheck(layer, x)
+    assert torch.autograd.gradcheck(layer, x, check_forward_ad=True)
+    jacobian = torch.autograd.functional.jacobian(layer, x)
+    for transform in torch.func.jacfwd, torch.func.jacrev:
+        torch.testing.assert_close(transform(layer)(x), jacobian)
     assert torch.autograd.gradgradcheck(layer, x)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("scheme", ["solver", awkward.scattered])
-def test_one_compilation_serves_every_size(scheme, backend):
+@pytest.mark.parametrize(
+    ("scheme", "dtype"),
+    [("solver", torch.float32), (awkward.scattered, torch.float32), ("adaptive", torch.bfloat16)],
+)
+def test_one_compilation_serves_every_size(scheme, dtype, backend):
     torch.compiler.reset()
     model = torch.nn.Sequential(
-        torch.nn.PReLU(), SpatialPyramidPooling(scheme=scheme), torch.nn.Linear(42, 1)
+        torch.nn.ReLU(), SpatialPyramidPooling(scheme=scheme), torch.nn.Linear(42, 1)
     )
-    compiled = torch.compile(model, dynamic=True, fullgraph=True, backend=backend)
+    compiled = torch.compile(model.to(dtype), dynamic=True, fullgraph=True, backend=backend)
     for number, shape in enumerate([(9, 11), (13, 7), (5, 30)]):
-        x = torch.randn(4, 2, *shape, requires_grad=True)
+        x = torch.randn(4, 2, *shape, dtype=dtype, requires_grad=True)
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
             actual = compiled(x)
         expected = model(x)

@@ -31,7 +31,7 @@ def _view(value: Any, name: str) -> Array:
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise TypeError(
             f"numpy cannot view {name} as an array; pass one that is rectangular, on the CPU and "
-            f"of a dtype such as float32 ({error})"
+            f"of a dtype such as float32, or a list of numpy arrays ({error})"
         ) from error
 
 

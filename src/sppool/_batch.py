@@ -73,7 +73,11 @@ def check_extents(columns: Iterable[Sequence[int]], pyramid: Pyramid, name: str)
                 pyramid.check_size(axis, size)
             except ValueError as error:
                 where = f"axis {layout.spatial[axis]} of {name.format(column.index(size))}"
-                raise ValueError(f'{where} (layout="{layout.name}"): {error}') from error.__cause__
+                message = f'{where} (layout="{layout.name}"): {error}'
+                if size in (1, 3, 4) and layout.name.endswith("CHW") and axis == layout.ndim - 1:
+                    last = layout.name.replace("C", "") + "C"
+                    message += f'. But if that axis holds the channels, pass layout="{last}"'
+                raise ValueError(message) from error.__cause__
 
 
 def check_sizes(sizes: Any, maps: Sequence[Array], pyramid: Pyramid) -> Array:

@@ -1,14 +1,13 @@
 """Boxes: from the forms that users give, in pixels, to checked rectangles of cells."""
 
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sppool._arrays import as_array
-from sppool._checks import Array
+from sppool._checks import Array, has_items
 
 MAX_CORNER = 1 << 24  # cells; float32 has every integer up to here
 
@@ -82,7 +81,7 @@ def _table(rows: Any, name: str, widths: tuple[int, ...]) -> Array:
 
 
 def check_scale(scale: Any) -> float:
-    if not isinstance(scale, numbers.Real):
+    if has_items(scale) or not hasattr(scale, "__float__"):
         raise TypeError(f"scale must be a number, not {scale!r}")
     if not 0 < float(scale) < math.inf:
         raise ValueError(f"scale is {scale}; give the cells per pixel, such as 1 / 16")

@@ -18,9 +18,12 @@ Grid: TypeAlias = tuple[int, ...]
 
 
 def integer(name: str, value: Any, least: float = 1, most: float = math.inf) -> int:
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or has_items(value):
-        raise TypeError(f"{name} must be an integer, not {reprlib.repr(value)}")
-    number = operator.index(value)
+    try:
+        if isinstance(value, bool | np.bool_) or has_items(value):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {reprlib.repr(value)}") from None
     if not least <= number <= most:
         bound = f"at least {least}" if number < least else f"at most {most}"
         raise ValueError(f"{name} must be {bound}, not {number}")
@@ -58,13 +61,14 @@ def grid(name: str, bins: Any, ndim: int) -> Grid:
 
 def grids(levels: Any, ndim: int) -> tuple[Grid, ...]:
     if not has_items(levels):
-        result = (grid("levels", levels, ndim),)
-    elif 1 <= len(levels) <= MAX_LEVELS:
-        result = tuple(grid(f"levels[{i}]", bins, ndim) for i, bins in enumerate(levels))  # type: ignore[assignment]
-    else:
+        if not hasattr(levels, "__index__"):
+            raise TypeError(f"levels is {reprlib.repr(levels)}; give integers, as in (4, 2, 1)")
+        levels = [levels]
+    if not 1 <= len(levels) <= MAX_LEVELS:
         raise ValueError(
             f"levels has {len(levels)} entries; give 1 to {MAX_LEVELS}, as in (4, 2, 1)"
         )
+    result = tuple(grid(f"levels[{i}]", bins, ndim) for i, bins in enumerate(levels))
     if (bins := sum(map(math.prod, result))) > MAX_BINS:
         raise ValueError(f"levels make {bins} bins a channel; the limit is {MAX_BINS}")
     return result

@@ -21,6 +21,8 @@ def lazy_spp(x: Any, pyramid: Pyramid, sizes: Any, out: Any, threads: int | None
     maps: Any = layout.view(x)
     if any(map(math.isnan, maps.shape[sizes is None :])):
         raise ValueError(f"x has shape {x.shape}; call x.compute_chunk_sizes() first")
+    # Dask takes an axis of length 1 for a broadcast one, and repeats it for each empty chunk.
+    maps = maps.rechunk({axis: -1 for axis, size in enumerate(maps.shape) if size <= 1})
     if max(maps.numblocks[2:]) > 1:
         maps = maps.rechunk(("auto", "auto", *[-1] * layout.ndim))
 

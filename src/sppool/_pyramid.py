@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sppool import _checks, _core, _geometry
+from sppool._arrays import as_array
 from sppool._checks import Array, Grid, Levels
 from sppool._layout import LAYOUTS_BY_NDIM, get_layout
 from sppool._schemes import Scheme
@@ -151,7 +152,7 @@ def split(
     [(8, 3, 2, 2), (8, 3, 1, 1)]
     """
     pyramid = _plain_pyramid(levels, ndim, order)
-    y = np.asarray(y)
+    y = as_array(y, "y")
     if y.ndim == 0 or y.shape[-1] % pyramid.bins:
         raise ValueError(
             f"y has shape {y.shape}, but with levels={levels!r} and ndim={ndim} its last axis "

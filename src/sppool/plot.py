@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 import sppool
 from sppool import _checks
+from sppool._arrays import as_array
 from sppool._checks import Levels
 from sppool._geometry import attempt, check_scheme, lay
 from sppool._schemes import SCHEMES, Scheme
@@ -32,9 +33,10 @@ def pyramid(
     `shape` is (H, W), or a picture to draw on: an (H, W) map or an (H, W, 3 or 4) image.
     `ax` has one Axes for each level, and is returned; by default it is a new array of them.
     """
-    picture = np.asarray(shape) if np.ndim(shape) > 1 else None
-    if picture is None and np.shape(shape) != (2,):
-        raise ValueError(f"shape is {shape!r}; give (H, W), or an image")
+    shape = as_array(shape, "shape")
+    picture = shape if shape.ndim > 1 else None
+    if picture is None and shape.shape != (2,):
+        raise ValueError(f"shape is {shape}; give (H, W), or an image")
     sizes = shape if picture is None else picture.shape[:2]
     height, width = (_checks.integer("shape", size) for size in sizes)
     grids, scheme = _checks.grids(levels, 2), check_scheme(scheme)

@@ -24,12 +24,14 @@ def pool(
         if path and os.path.exists(path) and os.path.samefile(path, str(output)):
             raise ValueError(f"{output}: it is also an input; choose another output")
     with about(str(sizes)):
-        extents = np.atleast_1d(load(sizes)) if sizes else None
+        extents = load(sizes) if sizes else None
+        if extents is not None and extents.ndim < 2:
+            extents = extents.reshape(-1, pyramid.layout.ndim)
 
     # One file is open at a time, so that there can be thousands.
     names = files or [f"sample {number}" for number in range(1, len(SAMPLE_SIZES) + 1)]
     pooled: list[Array] = []
-    rows = 0
+    rows, report = 0, []
     for index, name in enumerate(names):
         with about(name):
             x = load(name) if files else make_sample(SAMPLE_SIZES[index], pyramid)
@@ -40,12 +42,13 @@ def pool(
                 first_traits = traits
             elif traits != first_traits:
                 raise ValueError(f"it has {traits}, but {names[0]} has {first_traits}")
-            own = None if extents is None else extents[rows : rows + shape[0]]
+        own = None if extents is None else extents[rows : rows + shape[0]]
+        with about(name if own is None else f"{name}, with {sizes} from row {rows} on"):
             own_options: Any = options | {"layout": layout.name}
             pooled.append(sppool.spp(x, sizes=own, threads=threads, **own_options))
         rows += shape[0]
-        print(f"{name}: {x.dtype.name} {x.shape}")
-        print(describe_windows(shape[2:], pyramid) if own is None else f"  windows follow {sizes}")
+        report.append(f"{name}: {x.dtype.name} {x.shape}")
+        report += describe_windows(shape[2:], pyramid) if own is None else []
     if extents is not None and len(extents) != rows:
         raise ValueError(f"{sizes}: it has {len(extents)} rows, for {rows} samples")
 
@@ -53,6 +56,8 @@ def pool(
     if output is not None:
         with about(output):
             save(output, y)
+    # Last, so that a closed pipe cannot cost the output.
+    print(*report, sep="\n")
     print(f"{output or 'output'}: {y.dtype} {y.shape}")
 
 
@@ -62,7 +67,7 @@ def make_sample(size: tuple[int, ...], pyramid: Pyramid) -> Array:
     return pyramid.layout.restore(maps if "C" in pyramid.layout.name else maps[:, :1])
 
 
-def describe_windows(shape: tuple[int, ...], pyramid: Pyramid) -> str:
+def describe_windows(shape: tuple[int, ...], pyramid: Pyramid) -> list[str]:
     lines = []
     for grid in pyramid.grids:
         axes = [attempt(*axis, str(pyramid.scheme))[0] for axis in zip(shape, grid, strict=True)]
@@ -71,7 +76,7 @@ def describe_windows(shape: tuple[int, ...], pyramid: Pyramid) -> str:
             fields = zip(sppool.Window._fields, zip(*windows, strict=True), strict=True)
             words = ", ".join(f"{name} {by(values)}" for name, values in fields)
         lines.append(f"  {by(grid)} bins: {words}")
-    return "\n".join(lines)
+    return lines
 
 
 def by(numbers: tuple[int, ...]) -> str:

@@ -43,4 +43,5 @@ def describe(size: int, bins: int, name: str) -> list[str]:
         fields[2], broken = f"{window.padding}+{after}", []
     if "empty" in cells:
         broken.insert(0, "a bin is empty")
-    return [name, *fields, " ".join(cells), f"FAILS: {'; '.join(broken)}" if broken else "ok"]
+    verdict = f"{'FAILS' if fault else 'flawed'}: {'; '.join(broken)}" if broken else "ok"
+    return [name, *fields, " ".join(cells), verdict]
