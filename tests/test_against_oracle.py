@@ -34,9 +34,9 @@ def test_lists_and_padded_batches(data):
     crops = [sample[(..., *map(slice, size))] for sample, size in zip(x, sizes, strict=True)]
     layout = ["NCL", "NCHW", "NCDHW"][x.ndim - 3]
     padded = sppool.spp(x, sizes=sizes, layout=layout, **options)
-    for row, crop in zip(padded, crops, strict=True):
-        oracle.assert_pooled(oracle.spp, row[None], crop[None], **options)
-    np.testing.assert_array_equal(sppool.spp(crops, layout=layout, **options), padded)
+    for rows in padded, sppool.spp(crops, layout=layout, **options):
+        for row, crop in zip(rows, crops, strict=True):
+            oracle.assert_pooled(oracle.spp, row[None], crop[None], **options)
 
 
 @given(st.data())
@@ -45,13 +45,27 @@ def test_gradients(data):
     options = data.draw(awkward.options(x.shape[2:]))
     view, layout = data.draw(awkward.in_any_layout(x))
     width = sppool.output_size(x.shape[1], options["levels"], ndim=x.ndim - 2)
-    grad = np.random.default_rng(0).uniform(1, 2, (len(x), width))
+    grad = np.random.default_rng(0).uniform(1, 2, (len(x), width)).astype(x.dtype)
     actual = sppool.spp_backward(view, grad, layout=layout, **options)
     assert (actual.shape, actual.dtype) == (view.shape, x.dtype.newbyteorder("="))
     actual = actual.transpose([layout.index(axis) for axis in "NCDHWL" if axis in layout])
     tolerance = max(20 * np.finfo(x.dtype).eps, 1e-13)
     expected = oracle.backward(x, grad, **options)
     np.testing.assert_allclose(actual, expected, tolerance, np.finfo(x.dtype).smallest_subnormal)
+
+
+@given(st.data())
+def test_gradients_of_padded_batches(data):
+    x = data.draw(awkward.arrays(dtypes=["f4", "f8"], most_cells=10_000))[:2]
+    sizes = [data.draw(st.tuples(*(st.integers(1, size) for size in x.shape[2:]))) for _ in x]
+    options, layout = data.draw(awkward.options(*sizes)), ["NCL", "NCHW", "NCDHW"][x.ndim - 3]
+    grad = np.ones_like(sppool.spp(x, sizes=sizes, layout=layout, **options))
+    expected = np.zeros(x.shape)
+    for sample, size in enumerate(sizes):
+        corner = (slice(sample, sample + 1), ..., *map(slice, size))
+        expected[corner] = oracle.backward(x[corner], grad[:1], **options)
+    actual = sppool.spp_backward(x, grad, sizes=sizes, layout=layout, **options)
+    np.testing.assert_allclose(actual, expected, 1e-6)
 
 
 @given(st.data())

@@ -40,3 +40,17 @@ def test_the_first_maximum_takes_it_all(isa, dtype):
 def test_an_infinite_gradient_stays_in_its_bin():
     gradient = sppool.spp_backward(np.ones(4), [np.inf, 2], 2, reduce="mean", layout="L")
     assert gradient.tolist() == [np.inf, np.inf, 1, 1]
+
+
+def test_float16_neither_stalls_nor_overflows_on_the_way():
+    x = np.ones((1, 1), "f2")
+    assert sppool.spp_backward(x, np.ones(4096, "f2"), 64, scheme="adaptive", layout="HW") == 4096
+    x = np.ones((10, 10), "f2")
+    assert (sppool.spp_backward(x, [1e5], 1, reduce="mean", layout="HW") == 1000).all()
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_threads_share_one_long_sequence(reduce):
+    x, grad = np.random.default_rng(0).random((1, 1, 3_000_001)), np.arange(1.0, 8)[None]
+    actual = sppool.spp_backward(x, grad, reduce=reduce, layout="NCL", threads=2)
+    np.testing.assert_allclose(actual, oracle.backward(x, grad, reduce=reduce))

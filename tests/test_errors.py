@@ -42,14 +42,14 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0]
         ({"x": [X[0], X[0, :2]]}, "x[1] has 2 channels"),
         ({"x": [X[0], X[0].astype("f8")]}, "x[1] is float64"),
         ({"x": [X[0], X[0, 0]]}, "x[1] has shape"),
-        ({"x": [X[0], X[0, :, :3]]}, "axis H of x[1]"),
+        ({"x": [X[0], X[0, :, :3]]}, "x[1]: axis H"),
         ({"x": [X[0], "map"]}, "x[1] is a str"),
         ({"sizes": [8, 8]}, "it needs (2, 2)"),
         ({"sizes": [[8, 8], [8, 9]]}, "sizes[1] is [8, 9]"),
         ({"sizes": [[8, 8], [0, 8]]}, "sizes[1]"),
         ({"sizes": [[8, 8], [4.5, 8]]}, "sizes[1]"),
         ({"sizes": [[np.nan, 8], [8, 8]]}, "sizes[0]"),
-        ({"sizes": [[8, 8], [8, 3]]}, "axis W of sizes[1]"),
+        ({"sizes": [[8, 8], [8, 3]]}, "sizes[1]: axis W"),
         ({"sizes": np.ones((2, 2), bool)}, "not a mask"),
     ],
 )
@@ -59,6 +59,13 @@ def test_bad_input_is_named_and_out_is_untouched(options, message):
     with refused(message):
         sppool.spp(**{"x": X, "out": out} | options)
     assert (out == 7).all()
+
+
+def test_a_late_bad_level_leaves_out_untouched():
+    out = np.zeros((1, 16 + 100 * 100))
+    with refused("100 bins"):
+        sppool.spp(np.ones((1, 1, 50, 50)), (4, 100), out=out)
+    assert not out.any()
 
 
 def test_a_late_bad_item_leaves_out_untouched():

@@ -122,6 +122,7 @@ def capped(body, timeout=60):
         ("spp(ones(20_000, 64, 13, 13), 1)", 5),
         ("spp(ones(1, 3, 20_000, 20_000, dtype='>f4'), reduce='mean')", 0),
         ("spp(ones(1, 16, 200, 200), range(1, 65), scheme='adaptive')", 6),
+        ("spp(ones(40, 16, 500, 500, dtype='>i2'), 90, scheme='adaptive')", 10),
         ("spp(ones(1, 1, 1500, 1500), 1024, scheme='adaptive')", 4),
         ("spp(ones(1, 1, 255, 255), 128, scheme='overlap')", 48),
         ("spp(ones(50_000, 1, 40, 40), 1, sizes=np.full((50_000, 2), 30))", 4),
@@ -130,7 +131,7 @@ def capped(body, timeout=60):
     ],
 )
 def test_extra_memory_is_bounded(call, megabytes):
-    assert capped(f"allow({megabytes} + 32); print(sppool.{call}.min())") == "1.0"
+    assert capped(f"allow({megabytes} + 32); print(sppool.{call}.min() == 1)") == "True"
 
 
 @pytest.mark.capped

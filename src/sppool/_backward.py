@@ -51,15 +51,18 @@ def spp_backward(
         for item, target in zip(items, outs, strict=True):
             check_out(target, item.shape, dtype, [*items, grad])
 
-    gradients = [_zeros_like(view, dtype) for view in maps]
+    # float16 adds up a cell's gradients well enough only if they are few, and float16 already.
+    short_sums = pyramid.bins <= 64 and grad.dtype == dtype
+    summed = dtype if short_sums else np.promote_types(dtype, np.float32)
+    gradients = [_zeros_like(view, summed) for view in maps]
     if not pyramid.mean:
         maps = [_laid_like(*pair) for pair in zip(maps, gradients, strict=True)]
-    grad = np.ascontiguousarray(grad, dtype)
+    grad = np.ascontiguousarray(grad, summed)
     for part in pyramid.parts:
         _core.pool(part, maps, sizes, grad, threads, gradients)
 
     results = [
-        pyramid.layout.of_item(item).restore(gradient)
+        pyramid.layout.of_item(item).restore(gradient).astype(dtype, copy=False)
         for item, gradient in zip(items, gradients, strict=True)
     ]
     if out is None:

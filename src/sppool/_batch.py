@@ -1,10 +1,12 @@
 """The maps of one call: an array, a list of arrays, or a padded batch."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from sppool import _core
 from sppool._arrays import as_array
 from sppool._checks import Array
 from sppool._layout import Layout
@@ -30,6 +32,8 @@ def collect(
         first = layout.view(as_array(x, "x"))
         maps, width = [first], first.shape[1] * pyramid.bins
         shape = (len(first), width) if layout.batched else (width,)
+        if sizes is None and not pyramid.in_one_part:  # one part is checked as it is planned
+            check_extents(zip(first.shape[2:]), pyramid)
     else:
         maps = _view_list(x, layout)
         if not maps:
@@ -38,7 +42,7 @@ def collect(
         shape = sum(map(len, maps)), first.shape[1] * pyramid.bins
         if sizes is None:
             columns = list(zip(*[view.shape for view in maps], strict=True))[2:]
-            check_extents(columns, pyramid, "x[{}]")
+            check_extents(columns, pyramid, "x")
     if sizes is not None:
         sizes = check_sizes(sizes, maps, pyramid)
     return maps, sizes, shape, result_dtype(first.dtype, pyramid.mean)
@@ -64,20 +68,15 @@ def _view_list(items: Iterable[Any], layout: Layout) -> list[Array]:
     return maps
 
 
-def check_extents(columns: Iterable[Sequence[int]], pyramid: Pyramid, name: str) -> None:
-    """Check that the bins can be laid. A column lists the sizes of all maps along one axis."""
-    layout = pyramid.layout
+def check_extents(columns: Iterable[Sequence[int]], pyramid: Pyramid, name: str = "") -> None:
+    """Check that the bins can be laid. A column has the sizes of all of `name` along one axis."""
     for axis, column in enumerate(columns):
-        for size in dict.fromkeys(column):
+        for part, size in itertools.product(pyramid.parts, dict.fromkeys(column)):
             try:
-                pyramid.check_size(axis, size)
+                _core.check_size(part, axis, size)
             except ValueError as error:
-                where = f"axis {layout.spatial[axis]} of {name.format(column.index(size))}"
-                message = f'{where} (layout="{layout.name}"): {error}'
-                if size in (1, 3, 4) and layout.name.endswith("CHW") and axis == layout.ndim - 1:
-                    last = layout.name.replace("C", "") + "C"
-                    message += f'. But if that axis holds the channels, pass layout="{last}"'
-                raise ValueError(message) from error.__cause__
+                where = f"{name}[{column.index(size)}]: " if name else ""
+                raise ValueError(f"{where}{error}") from None
 
 
 def check_sizes(sizes: Any, maps: Sequence[Array], pyramid: Pyramid) -> Array:
@@ -106,5 +105,5 @@ def check_sizes(sizes: Any, maps: Sequence[Array], pyramid: Pyramid) -> Array:
             f"padded size {limits[row].tolist()}"
         )
     checked = given.astype(np.int64, order="C")  # a copy, which no other thread can change
-    check_extents(checked.T.tolist(), pyramid, "sizes[{}]")
+    check_extents(checked.T.tolist(), pyramid, "sizes")
     return checked

@@ -29,7 +29,7 @@ def lazy_spp(x: Any, pyramid: Pyramid, sizes: Any, out: Any, threads: int | None
     axes = "nc" + "".join(layout.spatial)
     size_blocks: tuple[Any, str | None] = None, None
     if sizes is None:
-        check_extents(zip(maps.shape[2:]), pyramid, "x")
+        check_extents(zip(maps.shape[2:]), pyramid)
     else:
         checked = check_sizes(sizes, [maps], pyramid)
         size_blocks = da.from_array(checked, chunks=(maps.chunks[0], -1)), "ns"

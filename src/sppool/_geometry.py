@@ -8,9 +8,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sppool import _checks
-from sppool._schemes import SCHEMES, Edges, Scheme, Window, count_windows, window_edges
+from sppool._schemes import (
+    SCHEMES,
+    WINDOWS,
+    Edges,
+    Scheme,
+    Window,
+    adaptive_edges,
+    count_windows,
+    window_edges,
+)
 
-Extents = tuple[tuple[int, int, int], ...]
+Extent = tuple[int, int, int]
 
 
 def check_scheme(scheme: Any) -> Scheme:
@@ -20,36 +29,26 @@ def check_scheme(scheme: Any) -> Scheme:
     return checked
 
 
-def attempt(size: int, bins: int, name: str) -> tuple[Window | None, Edges, str]:
-    """Return a named scheme's window if it has one, its bins, and what is wrong with them."""
+def attempt(size: int, bins: int, name: str) -> tuple[Window | None, str]:
+    """Return a named scheme's window, if it has one, and what is wrong with its bins."""
     if not size:
-        return None, (), "there are no cells"
-    if bins > size and name != "adaptive":
-        return None, (), "there are fewer cells than bins"
-    window = SCHEMES[name](size, bins)
-    if not isinstance(window, Window):
-        return None, window, ""
+        return None, "there are no cells"
+    if name not in WINDOWS:
+        return None, ""
+    if bins > size:
+        return None, "there are fewer cells than bins"
+    kernel, stride, padding = window = WINDOWS[name](size, bins)
     # `same` pads unevenly, so the usual count does not apply to it.
-    count = bins if name == "same" else count_windows(size, window)
-    laid = window_edges(size, count, window)
-    if count != bins:
-        return window, laid, f"it would make {count} bins"
-    if laid[0][1] <= 0 or laid[-1][0] >= size:
-        return window, laid, f"its {'first' if laid[0][1] <= 0 else 'last'} bin would be empty"
-    return window, laid, ""
+    if name != "same" and (count := count_windows(size, window)) != bins:
+        return window, f"it would make {count} bins"
+    if padding >= kernel:
+        return window, "its first bin would be empty"
+    if (bins - 1) * stride - padding >= size:
+        return window, "its last bin would be empty"
+    return window, ""
 
 
-def _named(size: int, bins: int, name: str) -> tuple[Window | None, Edges]:
-    window, laid, fault = attempt(size, bins, name)
-    if fault:
-        working = [f'scheme="{other}"' for other in SCHEMES if not attempt(size, bins, other)[2]]
-        raise ValueError(
-            f'scheme="{name}" cannot lay {bins} bins over a size of {size}: {fault}; '
-            f"use {' or '.join(working) or 'a map with cells'}"
-        )
-    return window, laid
-
-
+@functools.lru_cache(4)  # for a pyramid in several parts
 def _custom(size: int, bins: int, scheme: Callable[[int, int], Iterable[Any]]) -> Edges:
     answer = scheme(size, bins)
     call = f"scheme {getattr(scheme, '__name__', 'function')}({size}, {bins})"
@@ -72,26 +71,28 @@ def _custom(size: int, bins: int, scheme: Callable[[int, int], Iterable[Any]]) -
     return laid
 
 
-def lay(size: int, bins: int, scheme: Scheme) -> tuple[Window | None, Edges]:
-    if isinstance(scheme, str):
-        return _named(size, bins, scheme)
-    return None, _custom(size, bins, scheme)
+def lay(size: int, bins: int, scheme: Scheme, indices: range) -> tuple[Window | None, Edges]:
+    """Return the scheme's window, if it has one, and some of its bins."""
+    if not isinstance(scheme, str):
+        return None, _custom(size, bins, scheme)[indices.start : indices.stop]
+    window, fault = attempt(size, bins, scheme)
+    if fault:
+        working = [f'scheme="{other}"' for other in SCHEMES if not attempt(size, bins, other)[1]]
+        raise ValueError(
+            f'scheme="{scheme}" cannot lay {bins} bins over a size of {size}: {fault}; '
+            f"use {' or '.join(working) or 'a map with cells'}"
+        )
+    if window:
+        return window, window_edges(size, window, indices)
+    return None, adaptive_edges(size, bins, indices)
 
 
-def _extents(size: int, bins: int, scheme: Scheme) -> Extents:
-    window, laid = lay(size, bins, scheme)
-    if window and scheme == "caffe":
-        return tuple([(start, stop, window.kernel) for start, stop in laid])
-    return tuple([(start, stop, stop - start) for start, stop in laid])
-
-
-_few_extents = functools.lru_cache(2048)(_extents)
-_many_extents = functools.lru_cache(8)(_extents)
-
-
-def extents(size: int, bins: int, scheme: Scheme) -> Extents:
+def extents(size: int, bins: int, scheme: Scheme, indices: range) -> list[Extent]:
     """Each bin's start, stop, and the length by which a mean divides."""
-    return (_few_extents if bins <= 32 else _many_extents)(size, bins, scheme)
+    window, laid = lay(size, bins, scheme, indices)
+    if window and scheme == "caffe":
+        return [(start, stop, window.kernel) for start, stop in laid]
+    return [(start, stop, stop - start) for start, stop in laid]
 
 
 def edges(size: int, bins: int, scheme: Scheme = "solver") -> Edges:
@@ -101,7 +102,7 @@ def edges(size: int, bins: int, scheme: Scheme = "solver") -> Edges:
     ((0, 1), (1, 3), (3, 5), (5, 7))
     """
     size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
-    return lay(size, bins, check_scheme(scheme))[1]
+    return lay(size, bins, check_scheme(scheme), range(bins))[1]
 
 
 def fit_window(size: int, laid: Edges) -> Window | None:
@@ -115,7 +116,7 @@ def fit_window(size: int, laid: Edges) -> Window | None:
         if (
             legal
             and count_windows(size, window) == bins
-            and window_edges(size, bins, window) == laid
+            and window_edges(size, window, range(bins)) == laid
         ):
             return window
     return None
@@ -136,7 +137,7 @@ def solve(
         axes = zip(shape, _checks.grid("bins", bins, len(shape)), strict=True)
         return Window(*zip(*(solve(length, count, scheme) for length, count in axes), strict=True))
     size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
-    window, laid = lay(size, bins, check_scheme(scheme))
+    window, laid = lay(size, bins, check_scheme(scheme), range(bins))
     if window := window or fit_window(size, laid):
         return window
     raise ValueError(

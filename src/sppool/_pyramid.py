@@ -11,6 +11,7 @@ import numpy as np
 from sppool import _checks, _core, _geometry
 from sppool._arrays import as_array
 from sppool._checks import Array, Grid, Levels
+from sppool._geometry import Extent
 from sppool._layout import LAYOUTS_BY_NDIM, get_layout
 from sppool._schemes import Scheme
 
@@ -49,15 +50,6 @@ def _split_level(grid: Grid, level_start: int) -> Iterator[Chunk]:
     return (Chunk(grid, ranges, level_start) for ranges in itertools.product(*by_axis))
 
 
-def _chunk_extents(
-    chunks: Sequence[Chunk], scheme: Scheme, axis: int, size: int
-) -> list[tuple[int, int, int]]:
-    found: list[tuple[int, int, int]] = []
-    for grid, ranges, _ in chunks:
-        found += _geometry.extents(size, grid[axis], scheme)[ranges[axis].start : ranges[axis].stop]
-    return found
-
-
 class Pyramid:
     """Checked options, and the parts in which the kernel pools them."""
 
@@ -72,10 +64,18 @@ class Pyramid:
         *self.level_starts, self.bins = itertools.accumulate(map(math.prod, self.grids), initial=0)
         # All but the largest pyramids keep their parts, and so their plans.
         self.parts: Iterable[_core.Part] = list(self) if self.bins <= MAX_KEPT_BINS else self
+        self.in_one_part = isinstance(self.parts, list) and len(self.parts) == 1
 
-    def check_size(self, axis: int, size: int) -> None:
-        for grid in self.grids:
-            _geometry.extents(size, grid[axis], self.scheme)
+    def extents(self, axis: int, size: int, bins: int, indices: range) -> list[Extent]:
+        try:
+            return _geometry.extents(size, bins, self.scheme, indices)
+        except ValueError as error:
+            name = self.layout.name
+            message = f'axis {self.layout.spatial[axis]} of x (layout="{name}"): {error}'
+            if size in (1, 3, 4) and name.endswith("CHW") and axis == self.layout.ndim - 1:
+                last = name.replace("C", "") + "C"
+                message += f'. But if that axis holds the channels, pass layout="{last}"'
+            raise ValueError(message) from error
 
     def __iter__(self) -> Iterator[_core.Part]:
         chunks: list[Chunk] = []
@@ -89,7 +89,11 @@ class Pyramid:
 
     def _make_part(self, chunks: Sequence[Chunk]) -> _core.Part:
         levels = [(tuple(map(len, chunk.ranges)), *self._place(chunk)) for chunk in chunks]
-        extents = functools.partial(_chunk_extents, chunks, self.scheme)
+
+        def extents(axis: int, size: int) -> Iterator[Extent]:
+            for grid, ranges, _ in chunks:
+                yield from self.extents(axis, size, grid[axis], ranges[axis])
+
         return _core.Part(levels, extents, self.mean, self.order == "bin")
 
     def _place(self, chunk: Chunk) -> tuple[int, int, int]:

@@ -24,9 +24,9 @@ def count_windows(size: int, window: Window) -> int:
     return int((size + 2 * window.padding - window.kernel) // window.stride + 1)
 
 
-def window_edges(size: int, bins: int, window: Window) -> Edges:
+def window_edges(size: int, window: Window, indices: range) -> Edges:
     kernel, stride, padding = window
-    starts = range(-padding, bins * stride - padding, stride)
+    starts = [index * stride - padding for index in indices]
     return tuple([(s if s > 0 else 0, s + kernel if s + kernel < size else size) for s in starts])
 
 
@@ -57,10 +57,9 @@ def same(size: int, bins: int) -> Window:
     return Window(kernel, kernel, (bins * kernel - size) // 2)
 
 
-def adaptive(size: int, bins: int) -> Edges:
-    return tuple([(i * size // bins, ceil_div((i + 1) * size, bins)) for i in range(bins)])
+def adaptive_edges(size: int, bins: int, indices: range) -> Edges:
+    return tuple([(i * size // bins, ceil_div((i + 1) * size, bins)) for i in indices])
 
 
-SCHEMES: dict[str, Callable[[int, int], Window | Edges]] = {
-    scheme.__name__: scheme for scheme in (solver, overlap, paper, caffe, same, adaptive)
-}
+WINDOWS = {scheme.__name__: scheme for scheme in (solver, overlap, paper, caffe, same)}
+SCHEMES = (*WINDOWS, "adaptive")

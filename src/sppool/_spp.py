@@ -6,7 +6,7 @@ import numpy as np
 
 from sppool import _core
 from sppool._arrays import check_out, is_instance
-from sppool._batch import check_extents, collect
+from sppool._batch import collect
 from sppool._checks import Array, Levels, thread_bound
 from sppool._pyramid import get_pyramid
 from sppool._schemes import Scheme
@@ -69,11 +69,6 @@ def spp(
 
     maps, sizes, shape, dtype = collect(x, sizes, pyramid)
     vectors = np.empty(shape, dtype) if out is None else check_out(out, shape, dtype, maps)
-    try:
-        for part in pyramid.parts:
-            _core.pool(part, maps, sizes, vectors, threads)
-    except ValueError:
-        # One array's size is first checked as it is planned. Say which axis failed.
-        check_extents(zip(maps[0].shape[2:]), pyramid, "x")
-        raise
+    for part in pyramid.parts:
+        _core.pool(part, maps, sizes, vectors, threads)
     return vectors

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 import sppool
-from sppool import _geometry
 from sppool._layout import LAYOUTS_BY_NDIM
 from sppool._pyramid import get_pyramid, result_dtype
 from sppool._schemes import Scheme
@@ -56,7 +55,9 @@ def portable(x: Tensor, *arguments: Any) -> Tensor:
         # Last axis first, so that a tie goes to the first cell in row-major order.
         for axis, bins in reversed(list(enumerate(grid, start=2))):
             pooled = []
-            for start, stop, weight in _geometry.extents(int(x.shape[axis]), bins, pyramid.scheme):
+            for start, stop, weight in pyramid.extents(
+                axis - 2, int(x.shape[axis]), bins, range(bins)
+            ):
                 cells = level.narrow(axis, start, stop - start)
                 if pyramid.mean:
                     pooled.append(cells.mean(axis) * ((stop - start) / weight))

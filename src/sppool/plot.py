@@ -18,7 +18,7 @@ from sppool import _checks
 from sppool._arrays import as_array
 from sppool._checks import Levels
 from sppool._geometry import attempt, check_scheme, lay
-from sppool._schemes import SCHEMES, Scheme
+from sppool._schemes import WINDOWS, Scheme
 
 __all__ = ["feasible_region", "pyramid"]
 
@@ -61,7 +61,7 @@ def pyramid(
 
 
 def _unclipped(size: int, bins: int, scheme: Scheme) -> list[tuple[int, int]]:
-    window, laid = lay(size, bins, scheme)
+    window, laid = lay(size, bins, scheme, range(bins))
     if window is None:
         return list(laid)
     starts = [index * window.stride - window.padding for index in range(bins)]
@@ -98,8 +98,8 @@ def feasible_region(size: int, bins: int, *, ax: Axes | None = None) -> Axes:
     ax.scatter(strides, kernels, s=min(16, 600 / size), color="k", label="feasible", zorder=3)
 
     # Growing outlines, so that schemes which agree stay visible.
-    for index, (name, marker) in enumerate(zip(SCHEMES, "os^Dp*", strict=True)):
-        window, _, fault = attempt(size, bins, name)
+    for index, (name, marker) in enumerate(zip(WINDOWS, itertools.cycle("os^Dp*"))):
+        window, fault = attempt(size, bins, name)
         if window:
             label = f"{name} {tuple(window)}" + (f":\n{fault}" if fault else "")
             style: Any = {"marker": marker, "mfc": "none", "ms": 9 + 4 * index, "ls": "none"}

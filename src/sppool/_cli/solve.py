@@ -6,7 +6,7 @@ import sppool
 from sppool import _checks
 from sppool._cli.files import about, replacing
 from sppool._geometry import attempt
-from sppool._schemes import SCHEMES
+from sppool._schemes import SCHEMES, count_windows, window_edges
 
 SHOWN_BINS = 8
 
@@ -29,7 +29,11 @@ def solve(size: int, bins: int, plot: str | None) -> None:
 
 
 def describe(size: int, bins: int, name: str) -> list[str]:
-    window, laid, fault = attempt(size, bins, name)
+    window, fault = attempt(size, bins, name)
+    if window:
+        laid = window_edges(size, window, range(max(bins, count_windows(size, window))))
+    else:
+        laid = () if fault else sppool.edges(size, bins, name)
     cells = [f"{start}:{stop}" if start < stop else "empty" for start, stop in laid]
     if len(cells) > SHOWN_BINS:
         cells[SHOWN_BINS - 2 : -1] = ["..."]

@@ -112,14 +112,15 @@ cdef void share_gradient(const Job* job, Part part, Program program,
     loops.uncombine(slots, program.steps.data(), program.steps.size())
 
 
-cdef void spread_band(const Map* m, Plan plan, const Block* block, Py_ssize_t band) noexcept nogil:
+cdef void spread_band(const Map* m, Plan plan, const Block* block, Py_ssize_t band,
+                      Py_ssize_t piece, Py_ssize_t last_piece) noexcept nogil:
     cdef uint32_t[SPREAD_CELLS] slots
     cdef Bins cells = Bins(&slots[0], NULL, 0)
     cdef Target target = Target(NULL, block.lanes, m.lane_stride, m.strides[2], 0, NULL)
-    cdef Py_ssize_t depth, height, z, y, i, piece = 0, x = plan.cuts[2].front()
+    cdef Py_ssize_t depth, height, z, y, i, x = plan.cuts[2][piece], stop = plan.cuts[2][last_piece]
     cdef char* first = <char*>corner(m, plan, block.data, band, &depth, &height)
-    while x < plan.cuts[2].back():
-        cells.count = min(SPREAD_CELLS, plan.cuts[2].back() - x)
+    while x < stop:
+        cells.count = min(SPREAD_CELLS, stop - x)
         for i in range(cells.count):
             piece += x + i == plan.cuts[2][piece + 1]
             slots[i] = (band * plan.pieces[2] + piece) * m.loops.slot_bytes
@@ -130,16 +131,19 @@ cdef void spread_band(const Map* m, Plan plan, const Block* block, Py_ssize_t ba
         x += cells.count
 
 
-cdef void spread_bands(const Job* job, Py_ssize_t first, Py_ssize_t last,
-                       char* scratch) noexcept nogil:
-    """Here the job's map is the gradient, and a task is a band of a block."""
-    cdef Py_ssize_t bands = (<Plan>job.plan).pieces[0] * (<Plan>job.plan).pieces[1], index, band
+cdef void spread_pieces(const Job* job, Py_ssize_t first, Py_ssize_t last,
+                        char* scratch) noexcept nogil:
+    """Here the job's map is the gradient, and a task is a piece of a block."""
+    cdef Py_ssize_t units = count_units(<Plan>job.plan), per_band = (<Plan>job.plan).pieces[2]
+    cdef Py_ssize_t index, band, start, stop
     cdef Block block
-    for index in range(first // bands, ceil_div(last, bands)):
+    for index in range(first // units, ceil_div(last, units)):
         block = block_at(job, index, scratch)
         share_gradient(job, <Part>job.part, (<Plan>job.plan).program, &block)
-        for band in range(max(first - index * bands, 0), min(last - index * bands, bands)):
-            spread_band(&job.map, <Plan>job.plan, &block, band)
+        start, stop = max(first - index * units, 0), min(last - index * units, units)
+        for band in range(start // per_band, ceil_div(stop, per_band)):
+            spread_band(&job.map, <Plan>job.plan, &block, band, max(start - band * per_band, 0),
+                        min(stop - band * per_band, per_band))
 
 
 cdef Job start_job(Part part, const Map* m, cnp.ndarray vectors, Py_ssize_t row) noexcept:
@@ -184,8 +188,7 @@ cdef void plan_pooling(Job* job, Plan plan) noexcept:
 
 
 cdef void plan_spreading(Job* job, Plan plan) noexcept:
-    cdef Py_ssize_t bands = plan.pieces[0] * plan.pieces[1]
-    job.run, job.plan = spread_bands, <void*>plan
-    job.tasks = job.map.outer * ceil_div(job.map.lanes, job.map.loops.lanes) * bands
+    job.run, job.plan = spread_pieces, <void*>plan
+    job.tasks = job.map.outer * ceil_div(job.map.lanes, job.map.loops.lanes) * count_units(plan)
     job.scratch_bytes = grid_bytes(job)
-    job.work_per_task = 2 * work_per_block(job, plan) / bands
+    job.work_per_task = 2 * work_per_block(job, plan) / count_units(plan)

@@ -35,6 +35,12 @@ cdef int append_extents(vector[Extent]& extents, Part part, int axis, Py_ssize_t
     return 0
 
 
+def check_size(Part part, int axis, Py_ssize_t size):
+    """Raise whatever laying the bins would."""
+    cdef vector[Extent] extents
+    append_extents(extents, part, axis, size)
+
+
 cdef Plan find_plan(Part part, const Map* m):
     cdef Py_ssize_t traits = m.loops.slot_bytes * 32 + m.loops.lanes
     traits = ((traits * 3 + m.axes[0]) * 3 + m.axes[1]) * 3 + m.kind

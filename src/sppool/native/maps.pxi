@@ -96,11 +96,15 @@ cdef Map describe(cnp.ndarray x, const Loops* loops, Py_ssize_t sample,
     for axis in range(3):
         m.axes[axis], m.sizes[axis], m.strides[axis] = axis, 1, m.itemsize
         if axis >= padding:
-            m.sizes[axis] = sizes[axis - padding] if sizes else shape[2 + axis - padding]
+            m.sizes[axis] = shape[2 + axis - padding]
             if m.sizes[axis] > 1:
                 m.strides[axis] = strides[2 + axis - padding]
     sort_axes(&m)
     choose_lanes(&m)
+    # Last, so that a corner of a dense array is never staged: an argmax counts from addresses.
+    for axis in range(3):
+        if sizes and m.axes[axis] >= padding:
+            m.sizes[axis] = sizes[m.axes[axis] - padding]
     return m
 
 

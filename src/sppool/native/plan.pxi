@@ -73,7 +73,9 @@ cdef class Plan:
         cdef Span* last = NULL
         for piece in range(self.pieces[2]):
             width = self.width(2, piece)
-            wrap = min(width // 512, 4) * 64 if width >= min(LEAST_STRIP_BAND * rows, MAX_SPAN) else 0
+            wrap = 0
+            if width >= min(LEAST_STRIP_BAND * rows, MAX_SPAN):
+                wrap = min(width, MAX_SPAN) // LEAST_STRIP_BAND * 64
             if wrap or last == NULL or last.wrap or last.width + width > MAX_SPAN:
                 self.spans.push_back(Span(piece, 0, self.cuts[2][piece], 0, wrap, 0))
                 last = &self.spans.back()

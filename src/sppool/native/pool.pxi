@@ -2,6 +2,7 @@
 
 cdef enum:
     MAX_BATCH = 1024  # jobs
+cdef double MAX_WORK_PER_TASK = 50e6  # for Ctrl-C
 
 
 @cython.final
@@ -24,7 +25,7 @@ cdef class Batch:
     cdef int run(self) except -1:
         cdef double work = total_work(self.jobs)
         cdef int team = choose_team(work, self.threads)
-        cdef double largest_task = WORK_PER_ROUND / 4
+        cdef double largest_task = MAX_WORK_PER_TASK
         cdef vector[Job] finishing
         cdef size_t i
         if team > 1:
@@ -44,7 +45,7 @@ cdef class Batch:
         cdef Py_ssize_t units = count_units(plan)
         if job.run != pool_blocks or units < 2:
             return 0
-        cdef Buffer grids = allocate(job.tasks * grid_bytes(job))
+        cdef Buffer grids = allocate(job.tasks * grid_bytes(job))  # few, as each is large
         self.alive.append(grids)
         job.grids = grids.data
         finishing.push_back(job[0])
