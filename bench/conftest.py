@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from calls import CALLS
 from cases import SUITES
+from chart import draw
 from peers import PEERS
 
 import sppool
@@ -18,6 +19,7 @@ ALL_THREADS = sppool.info()["threads"]
 def pytest_addoption(parser):
     parser.addoption("--suites", default="core", help=f"some of {','.join(SUITES)}")
     parser.addoption("--seed", type=int, default=0, help="draws other shapes")
+    parser.addoption("--chart", metavar="FILE", help="also draw the first table's first rows")
 
 
 def pytest_generate_tests(metafunc):
@@ -47,6 +49,8 @@ def notes():
 def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
     write("\n".join(NOTES))
+    if path := terminalreporter.config.option.chart:
+        draw(next(iter(TABLE.values())), path)
     for (suite, threads), rows in TABLE.items():
         write(f"\n{suite}, threads={threads}, {sppool.info()['isa']}: median microseconds\n")
         write(f"| case | {' | '.join(COLUMNS)} | peer / sppool | sppool / floor |")

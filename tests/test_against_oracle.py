@@ -106,6 +106,8 @@ def test_every_dtype_around_every_vector_edge(dtype, reduce):
         ((1, 2, 140, 5001), "i2", "NCHW"),
         ((1, 2, 600_011), "f8", "NCL"),
         ((1, 2, 70, 90, 101), "f2", "NCDHW"),
+        ((2, 19, 1501), "f4", "NCL"),
+        ((1, 33, 700), "i1", "NCL"),
         ((1, 1100, 9, 21), "f4", "NCHW"),
         ((1, 35, 3, 3000), "u1", "NCHW"),
     ],

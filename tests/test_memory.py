@@ -1,4 +1,6 @@
 import ctypes
+import functools
+import itertools
 import mmap
 import textwrap
 
@@ -30,26 +32,39 @@ def fenced(x, at_end):
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("dtype", awkward.DTYPES)
 def test_arrays_beside_unreadable_pages(isa, dtype, at_end):
-    rng = np.random.default_rng(0)
-    for shape in (1, 3, 5, 7), (2, 16, 7, 7), (1, 33, 13, 17), (1, 2, 45, 71), (1, 1, 4, 701):
+    def results(x, reduce, place):
+        options = {"reduce": reduce, "scheme": "adaptive"}
+        out = place(np.empty_like(sppool.spp(x, **options)))
+        for axis in 1, 2, 3, ():
+            yield sppool.spp(np.flip(x, axis), out=out, **options).copy()
+        for count in 1, 40:
+            whole = [0, 0, 0, x.shape[3] - 1, x.shape[2] - 1]
+            yield sppool.spp_regions(x, [whole] * count, reduce=reduce)
+        if x.dtype.kind == "f":
+            yield sppool.spp_backward(x, out, **options)
+
+    rng, fence = np.random.default_rng(0), functools.partial(fenced, at_end=at_end)
+    shapes = [(1, 3, 5, 7), (2, 16, 7, 7), (1, 33, 13, 17), (1, 2, 145, 71), (1, 16, 1, 701)]
+    for shape, reduce in itertools.product([*shapes, (1, 1, 4, 5001)], ["max", "mean"]):
         clean = awkward.values(rng, shape, dtype)
-        corner = [0, 0, 0, shape[3] - 1, shape[2] - 1]
-        for stored in clean, awkward.channels_last(clean), awkward.swapped(clean):
-            for reduce in "max", "mean":
-                for axis in (), 1, 2, 3:
-                    x, twin = np.flip(fenced(stored, at_end), axis), np.flip(stored, axis)
-                    y = sppool.spp(twin, reduce=reduce)
-                    out = fenced(np.zeros_like(y), at_end)
-                    assert np.array_equal(sppool.spp(x, reduce=reduce, out=out), y)
-                for boxes in [corner], [corner] * 40:
-                    pooled = [
-                        sppool.spp_regions(a, boxes, reduce=reduce)
-                        for a in (fenced(stored, at_end), stored)
-                    ]
-                    assert np.array_equal(*pooled)
-                if clean.dtype.kind == "f":
-                    gradient = sppool.spp_backward(fenced(stored, at_end), out, reduce=reduce)
-                    assert np.array_equal(gradient, sppool.spp_backward(stored, y, reduce=reduce))
+        for x in clean, awkward.channels_last(clean), awkward.swapped(clean):
+            pairs = zip(results(fence(x), reduce, fence), results(x, reduce, np.copy), strict=True)
+            assert all(np.array_equal(*pair) for pair in pairs)
+
+
+@pytest.mark.capped
+@pytest.mark.parametrize("grown", ["batch", "map", "levels", "boxes"])
+def test_ten_times_the_usual_size(grown):
+    """Under the same cap on scratch memory, and well within the time-out."""
+    sizes = {"batch": 32, "map": 50, "levels": 4, "boxes": 2000}
+    sizes[grown] *= 10
+    body = """
+        x, levels = ones({batch}, 16, {map}, {map}), [1 + i % 7 for i in range({levels})]
+        boxes = np.tile([0, 0, 0, {map} - 1, 30], ({boxes}, 1))
+        allow(24 + ({batch} + {boxes}) * sppool.output_size(16, levels) * 4 / 2**20)
+        print(sppool.spp(x, levels).min(), sppool.spp_regions(x, boxes, levels).min())
+    """
+    assert capped(body.format(**sizes)) == "1.0 1.0"
 
 
 def untouched(size, dtype="u1"):

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from sppool._checks import Array
 
 
 def as_array(value: Any, name: str) -> Array:
-    array = value if type(value) is np.ndarray else _view(value, name)
+    array = value if type(value) is ndarray else _view(value, name)
     if array.dtype.kind not in "fiub":
         found = f"has dtype {array.dtype}" if array.ndim else f"is a {type(value).__name__}"
         raise TypeError(
@@ -41,7 +42,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: Any, inputs: Iterable[Array]) -> Array:
-    if not isinstance(out, np.ndarray) or is_instance(out, "numpy.ma", "MaskedArray"):
+    if not isinstance(out, ndarray) or is_instance(out, "numpy.ma", "MaskedArray"):
         raise TypeError(f"out must be a plain numpy array, not a {type(out).__name__}")
     if out.dtype != dtype:
         raise TypeError(f"out has dtype {out.dtype}; it needs {dtype}")

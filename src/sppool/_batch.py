@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from sppool import _core
 from sppool._arrays import as_array
@@ -28,7 +29,7 @@ def collect(
     """Return (N, C, *spatial) views, the checked sizes, and the result's shape and dtype."""
     layout = pyramid.layout
     shape: tuple[int, ...]
-    if type(x) is np.ndarray or not is_list_of_arrays(x):
+    if type(x) is ndarray or not is_list_of_arrays(x):
         first = layout.view(as_array(x, "x"))
         maps, width = [first], first.shape[1] * pyramid.bins
         shape = (len(first), width) if layout.batched else (width,)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import numpy as np
+from numpy import empty, ndarray  # faster to look up than np.empty, which tiny calls notice
 
 from sppool import _core
 from sppool._arrays import check_out, is_instance
@@ -54,6 +54,7 @@ def spp(
 
     Examples
     --------
+    >>> import numpy as np
     >>> spp(np.arange(1, 9).reshape(1, 2, 2, 2), levels=(1, 2))
     array([[4, 8, 1, 2, 3, 4, 5, 6, 7, 8]])
     >>> spp([np.ones((3, 9, 55)), np.ones((3, 13, 13))]).shape
@@ -62,13 +63,13 @@ def spp(
     pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     if threads is not None:
         threads = thread_bound(threads)
-    if type(x) is not np.ndarray and is_instance(x, "dask.array", "Array"):
+    if type(x) is not ndarray and is_instance(x, "dask.array", "Array"):
         from sppool._dask import lazy_spp
 
         return lazy_spp(x, pyramid, sizes, out, threads)  # type: ignore[no-any-return]
 
     maps, sizes, shape, dtype = collect(x, sizes, pyramid)
-    vectors = np.empty(shape, dtype) if out is None else check_out(out, shape, dtype, maps)
+    vectors = empty(shape, dtype) if out is None else check_out(out, shape, dtype, maps)
     for part in pyramid.parts:
         _core.pool(part, maps, sizes, vectors, threads)
     return vectors

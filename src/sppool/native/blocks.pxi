@@ -172,7 +172,7 @@ cdef void plan_pooling(Job* job, Plan plan) noexcept:
     cdef Py_ssize_t lanes = m.loops.lanes
     if m.kind != PLANAR:
         job.group = ceil_div(m.lanes, lanes)
-    elif plan.walk != STRIPS:
+    elif plan.walk == FLAT or plan.walk == BANDS:
         # A step costs less for each vector when it serves several.
         while (job.group < 4 and job.group * lanes < m.lanes
                and 2 * job.group * plan.program.used_bytes <= MAX_PLANAR_GRID_BYTES):

@@ -95,6 +95,31 @@ cdef void fill_small(const Map* m, Plan plan, const Block* block, char* staging)
             rows.ahead += (m.loops.lanes - 1) * planes.span
 
 
+cdef void fill_runs(const Map* m, Plan plan, const Block* block, char* columns) noexcept nogil:
+    cdef const Loops* loops = m.loops
+    cdef Py_ssize_t piece, whole, rest, count, depth, height
+    cdef const char* first = corner(m, plan, block.data, 0, &depth, &height)
+    cdef Planes planes = Planes(block.lanes, m.lane_stride, 0, &whole, 1)
+    cdef Planes tails = Planes(block.lanes, m.lane_stride, 0, NULL, 1)
+    cdef Rows rows
+    for piece in range(plan.pieces[2]):
+        whole, rest = plan.width(2, piece) // loops.lanes, plan.width(2, piece) % loops.lanes
+        rows = rows_of(m, first + plan.cuts[2][piece] * m.itemsize, loops.lanes, whole,
+                       loops.lanes * m.itemsize)
+        count = 0
+        if whole:
+            planes.span = plan.width(2, piece) * m.itemsize
+            rows.ahead = loops.lanes * m.lane_stride + (loops.lanes - 1) * (rows.first - first)
+            loops.gather(columns, 0, &rows, &planes)
+            count = loops.lanes
+        if rest:
+            rows = rows_of(m, rows.first + whole * rows.stride, rest, 1, 0)
+            loops.gather(columns + count * loops.slot_bytes, 0, &rows, &tails)
+            count += rest
+        loops.merge_runs(block.grid + piece * loops.slot_bytes, columns, loops.slot_bytes,
+                         &count, 1)
+
+
 cdef void fill_pieces(const Map* m, Plan plan, const Block* block, Py_ssize_t first,
                       Py_ssize_t last, char* staging) noexcept nogil:
     """A unit is a piece."""
@@ -226,6 +251,8 @@ cdef Py_ssize_t fill_scratch_bytes(const Map* m, Plan plan, Py_ssize_t lanes) no
         strips = strip_batch(m, plan) * strips_per_unit(m) * strip_bytes(m, plan)
         strips += (plan.longest_strip + m.loops.lanes) * m.loops.slot_bytes
         staged_cells = plan.longest_strip * cells_per_pixel(m)
+    elif plan.walk == RUNS:
+        strips = 2 * m.loops.lanes * m.loops.slot_bytes
     elif plan.walk != PIECES:
         staged_cells = lanes * <Py_ssize_t>plan.cells
     return strips + m.staged * (max(staged_cells * m.itemsize, BYTES_PER_FOLD) + WIDEST_VECTOR)
@@ -239,5 +266,7 @@ cdef void fill(const Map* m, Plan plan, const Block* block, Py_ssize_t first, Py
         fill_pieces(m, plan, block, first, last, scratch)
     elif plan.walk == STRIPS:
         fill_strips(m, plan, block, first, last, scratch)
+    elif plan.walk == RUNS:
+        fill_runs(m, plan, block, scratch)
     else:
         fill_small(m, plan, block, scratch)

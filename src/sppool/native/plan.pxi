@@ -6,12 +6,13 @@
 cdef enum Walk:
     FLAT    # small planes, transposed whole
     BANDS   # larger planes, whose rows are merged between cuts and then transposed
+    RUNS    # sequences, whose pieces are wrapped into rows of one vector and then transposed
     STRIPS  # long rows, merged into strips in the order of memory
     PIECES  # many channels last, merged straight into the grid
 
 cdef enum:
     MAX_SMALL_PLANE = 3000     # cells, for FLAT and BANDS
-    MAX_BANDED_PLANE = 1 << 14  # for BANDS, if its bands are small
+    MAX_BANDED_PLANE = 1 << 14  # for RUNS, and for BANDS if its bands are small
     LEAST_STRIP_BAND = 512     # cells that repay a call of `fold`
     MAX_SPAN = 2048            # cells of a strip
     CELLS_PER_UNIT = 1 << 18   # a huge map is cut further, for threads to share
@@ -89,6 +90,9 @@ cdef class Plan:
     cdef Walk choose_walk(self, const Map* m) noexcept:
         if m.kind == CHANNELS_LAST or self.cells == 0:
             return PIECES
+        if (m.kind == PLANAR and not m.staged and self.cells == self.length(2) <= MAX_BANDED_PLANE
+                and self.length(2) >= 3 * m.loops.lanes * self.pieces[2]):
+            return RUNS
         cdef double bands = self.pieces[0] * self.pieces[1]
         cdef bint small_bands = self.cells < LEAST_STRIP_BAND * bands
         cdef double most = MAX_BANDED_PLANE if small_bands else MAX_SMALL_PLANE
