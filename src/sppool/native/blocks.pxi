@@ -158,6 +158,7 @@ cdef Job start_job(Part part, const Map* m, cnp.ndarray vectors, Py_ssize_t row)
 
 
 cdef double work_per_block(const Job* job, Plan plan) noexcept:
+    """Rough nanoseconds. They steer threads and Ctrl-C, never a result."""
     cdef const Map* m = &job.map
     cdef Py_ssize_t lanes = min(job.group * m.loops.lanes, m.lanes)
     cdef double per_cell = 0.01 * m.itemsize + 0.3 * m.staged

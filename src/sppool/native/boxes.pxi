@@ -122,7 +122,11 @@ cdef class Boxes:
         return terms * self.count / sampled
 
     cdef double choose_depth(self, const Map* m) noexcept:
-        """Return the work for a block. A depth of -1 means crops."""
+        """Return the work for a block. A depth of -1 means crops.
+
+        The weights are rough nanoseconds. Planning is shared by all blocks, and more tables
+        make each read likelier to miss the cache.
+        """
         cdef double blocks = ceil_div(m.lanes, m.loops.lanes), work
         cdef double bins = self.count * self.part.bins, cells = <double>self.size[1] * self.size[2]
         cdef double least = 0.8 * self.area + 12 * bins + (100 * bins + 2000 * self.count) / blocks

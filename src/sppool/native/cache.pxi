@@ -42,6 +42,7 @@ def check_size(Part part, int axis, Py_ssize_t size):
 
 
 cdef Plan find_plan(Part part, const Map* m):
+    # All that a plan depends on besides the sizes, packed so that the key is quick to make.
     cdef Py_ssize_t traits = m.loops.slot_bytes * 32 + m.loops.lanes
     traits = ((traits * 3 + m.axes[0]) * 3 + m.axes[1]) * 3 + m.kind
     key = (part, m.sizes[0], m.sizes[1], m.sizes[2], traits * 4 + 2 * m.staged + is_dense(m))

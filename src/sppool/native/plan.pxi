@@ -11,12 +11,12 @@ cdef enum Walk:
     PIECES  # many channels last, merged straight into the grid
 
 cdef enum:
-    MAX_SMALL_PLANE = 3000     # cells, for FLAT and BANDS
+    MAX_SMALL_PLANE = 3000      # cells, for FLAT and BANDS
     MAX_BANDED_PLANE = 1 << 14  # for RUNS, and for BANDS if its bands are small
-    LEAST_STRIP_BAND = 512     # cells that repay a call of `fold`
-    MAX_SPAN = 2048            # cells of a strip
-    CELLS_PER_UNIT = 1 << 18   # a huge map is cut further, for threads to share
-    MAX_GRID = 1 << 14         # slots, past which it is not
+    LEAST_STRIP_BAND = 512      # cells that repay a call of `fold`
+    MAX_SPAN = 2048             # cells of a strip
+    CELLS_PER_UNIT = 1 << 18    # a huge map is cut further, for threads to share
+    MAX_GRID = 1 << 14          # slots, past which it is not
 
 
 # Pieces of a row that share a strip. A wide piece is alone, wrapped into rows of `wrap` cells,
@@ -46,6 +46,7 @@ cdef class Plan:
 
     cdef int cut_into_units(self) except -1:
         # By size alone, so that the thread count cannot change the order of a sum.
+        # Each unit costs a transpose, so past 16 they are added only to keep Ctrl-C prompt.
         cdef double share = self.cells / CELLS_PER_UNIT
         cdef Py_ssize_t units = <Py_ssize_t>min(max(min(share, 16), share / 64), 1024)
         cdef Py_ssize_t axis, piece, i, parts, longest, wanted, grid
@@ -98,13 +99,12 @@ cdef class Plan:
         cdef double most = MAX_BANDED_PLANE if small_bands else MAX_SMALL_PLANE
         if m.kind == INTERLEAVED or self.cells > most or self.length(2) > MAX_SPAN // 2:
             return STRIPS
-        cdef Py_ssize_t lanes = m.loops.lanes
-        if (self.cells == <double>m.sizes[0] * m.sizes[1] * m.sizes[2]
-                and (m.staged or is_dense(m))
-                and 8 * ceil_div(<Py_ssize_t>self.cells, lanes)
-                <= ceil_div(self.length(2), lanes) * (5 * bands + self.length(0) * self.length(1))):
-            return FLAT
-        return BANDS
+        # A square costs about a unit for each row that it merges, and 5 to 7 to transpose and use.
+        cdef double flat_cost = 8 * ceil_div(<Py_ssize_t>self.cells, m.loops.lanes)
+        cdef double banded_cost = 5 * bands + self.length(0) * self.length(1)
+        banded_cost *= ceil_div(self.length(2), m.loops.lanes)
+        cdef bint whole = self.cells == <double>m.sizes[0] * m.sizes[1] * m.sizes[2]
+        return FLAT if whole and (m.staged or is_dense(m)) and flat_cost <= banded_cost else BANDS
 
     cdef inline bint keeps_cells(self, int axis) noexcept nogil:
         """Whether the grid has a slot for each cell along an axis, rather than each piece."""
