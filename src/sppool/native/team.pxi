@@ -34,7 +34,7 @@ cdef double WORK_TO_WAKE_A_TEAM = 1e6, SECONDS_AWAKE = 200e-6
 cdef double SECONDS_TO_WAKE = 300e-6, MOST_CREDIT = 10e-3, REST_PER_LOSS = 200, LONGEST_REST = 2
 
 OPENMP = HAS_OPENMP
-cdef double last_busy = -1, resting_until = -1, credit = 0
+cdef double last_busy = -1, resting_until = -1, credit = MOST_CREDIT
 cdef bint forked_before_import = forked_without_exec()
 
 
@@ -86,5 +86,10 @@ def before_fork():
         dismiss_team()
 
 
+def after_fork():
+    global credit, resting_until
+    credit, resting_until = MOST_CREDIT, -1
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=before_fork)
+    os.register_at_fork(before=before_fork, after_in_child=after_fork)
