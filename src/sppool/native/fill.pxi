@@ -2,7 +2,8 @@
 
 cdef enum:
     BYTES_PER_FOLD = 16 << 10
-    LEAST_AHEAD = 8 << 10  # bytes of prefetch that hide the wait for memory
+    BYTES_PER_STRIP_FOLD = 6 << 10  # less than LEAST_AHEAD, so that its prefetch runs straight on
+    LEAST_AHEAD = 8 << 10           # bytes of prefetch that hide the wait for memory
 
 
 # Planes that are pooled together, a vector's width or a few.
@@ -21,10 +22,11 @@ cdef void fold_rows(const Map* m, char* to, Py_ssize_t step, Rows rows, bint fre
     cdef Rows plain, batch = rows
     cdef Py_ssize_t row_bytes = rows.run * m.itemsize, most = rows.count * rows.layers
     cdef Py_ssize_t most_layers = rows.layers, row, layer = 0
-    if most > MAX_FOLDED_ROWS or most * row_bytes > BYTES_PER_FOLD:
+    cdef Py_ssize_t most_bytes = BYTES_PER_STRIP_FOLD if m.kind == PLANAR else BYTES_PER_FOLD
+    if most > MAX_FOLDED_ROWS or most * row_bytes > most_bytes:
         # Narrow cells are widened after each batch, so theirs are longer.
         most = 1 if m.staged else 2 * m.loops.slot_bytes // (m.loops.lanes * m.itemsize)
-        most = min(max(BYTES_PER_FOLD // row_bytes, most), MAX_FOLDED_ROWS)
+        most = min(max(most_bytes // row_bytes, most), MAX_FOLDED_ROWS)
         most_layers = max(most // rows.count, 1)
     while layer < rows.layers:
         batch.layers = min(most_layers, rows.layers - layer)

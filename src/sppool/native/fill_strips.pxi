@@ -33,6 +33,8 @@ cdef void fold_strip(const Map* m, Plan plan, const Span* span, const char* plan
     if width:
         rows = rows_of(m, first, (width - 1) * pixel + lanes, height, m.strides[1])
         rows.layers, rows.layer_stride = depth, m.strides[0]
+        if depth > 1:
+            rows.ahead = height * m.strides[1]
         fold_rows(m, strip, step, rows, True, staging)
 
 
