@@ -2,7 +2,7 @@
 
 cdef enum:
     MAX_GROUP_BYTES = 4 << 10          # of one pixel's channels
-    MAX_GROUP_GRID_BYTES = 192 << 10
+    MAX_GROUP_GRID_BYTES = 768 << 10   # the second cache
     MAX_PLANAR_GRID_BYTES = 32 << 10   # the first cache
     SPREAD_CELLS = 256
 

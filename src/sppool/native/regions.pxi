@@ -78,6 +78,9 @@ cdef int pool_through_tables(Boxes boxes, Map m, cnp.ndarray x, cnp.ndarray vect
     cdef int team = choose_team(work * blocks, threads)
     boxes.table_bytes = boxes.size[1] * boxes.size[2] * m.loops.slot_bytes
     boxes.shares = 1 if blocks >= 4 * team or blocks % team == 0 else ceil_div(2 * team, blocks)
+    if boxes.count * boxes.part.bins * m.loops.slot_bytes > 2 * slots_end(m.loops, boxes):
+        # Tables are then cheap to repeat, and threads do not fault in the same pages of output.
+        boxes.shares = max(boxes.shares, 2 if team > 1 else 1)
 
     cdef vector[Job] jobs = vector[Job](1, start_job(boxes.part, &m, vectors, 0))
     jobs[0].run, jobs[0].plan, jobs[0].tasks = pool_shares, <void*>boxes, blocks * boxes.shares
