@@ -1,6 +1,5 @@
 """The maps of one call: an array, a list of arrays, or a padded batch."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -72,9 +71,11 @@ def _view_list(items: Iterable[Any], layout: Layout) -> list[Array]:
 def check_extents(columns: Iterable[Sequence[int]], pyramid: Pyramid, name: str = "") -> None:
     """Check that the bins can be laid. A column has the sizes of all of `name` along one axis."""
     for axis, column in enumerate(columns):
-        for part, size in itertools.product(pyramid.parts, dict.fromkeys(column)):
+        distinct = dict.fromkeys(column)
+        for part in pyramid.parts:
             try:
-                _core.check_size(part, axis, size)
+                for size in distinct:
+                    _core.check_size(part, axis, size)
             except ValueError as error:
                 where = f"{name}[{column.index(size)}]: " if name else ""
                 raise ValueError(f"{where}{error}") from None
