@@ -1,33 +1,52 @@
 // The table of inner loops. setup.py compiles this file once for each instruction set,
 // with SPPOOL_FIND naming the one function that it exports.
 #include "copying.h"
-#include "merging.h"
+#include "gradients.h"
 #include "reading.h"
-#include "writing.h"
+#include "strips.h"
 
 namespace {
 
 template <class R>
 constexpr Loops make_loops() {
+    using Cell = typename R::Cell;
+    using Out = typename R::Out;
+    // Most loops see only partial results, so dtypes with the same Work share them.
+    using Slots = typename R::Slots;
     Loops loops{};
     loops.lanes = LANES<typename R::Work>;
-    loops.paired = std::is_class_v<typename R::Work>;
     loops.slot_bytes = sizeof(Slot<R>);
+    loops.paired = std::is_class_v<typename R::Work>;
+    loops.idempotent = R::IDEMPOTENT;
+    loops.divides = R::DIVIDES;
+    loops.permutes = PERMUTES && loops.lanes > 1;
+    loops.most_cells = loops.most_depth = INFINITY;
     loops.fold = fold<R>;
+    loops.refold = fold<Slots>;
     loops.gather = gather<R>;
-    loops.copy = copy<sizeof(typename R::Cell)>;
-    loops.pick = pick<R>;
-    // These see only slots, so element types with the same Work share them.
-    using Slots = typename R::Slots;
-    loops.gather_folded = gather<Slots>;
+    loops.regather = gather<Slots>;
+    loops.copy = copy<sizeof(Cell)>;
     loops.merge_runs = merge_runs<Slots>;
     loops.merge_pairs = merge_pairs<Slots>;
     loops.combine = combine<Slots>;
-    loops.store = store<R, false>;
-    if constexpr (R::DIVIDES && same<typename R::Cell, typename R::Out>) {
-        loops.share = share<R>;
+    loops.separate = separate<Slots>;
+    loops.merge_ranges = merge_ranges<Slots>;
+    loops.merge_groups = merge_groups<Slots>;
+    loops.finish_strip = finish_strip<Slots>;
+    if constexpr (R::ROUTES) {
+        loops.store = route<R>;
+    } else {
+        loops.store = store<Slots, Out>;
+        loops.pick = pick<R>;
+        loops.merge_taps = merge_taps<Slots>;
+    }
+    if constexpr (IS_16_BIT_FLOAT<Out>) {
+        loops.store_float32 = store<Slots, float>;
+        loops.round = round_gradient<Out>;
+    } else if constexpr (R::DIVIDES && same<Cell, Out> && !std::is_class_v<typename R::Work>) {
+        loops.apportion = apportion<R>;
         loops.uncombine = uncombine<Slots>;
-        loops.add = store<R, true>;
+        loops.add = store<Slots, Out, true>;
     }
     return loops;
 }
@@ -35,47 +54,90 @@ constexpr Loops make_loops() {
 template <class R>
 constexpr Loops LOOPS = make_loops<R>();
 
+constexpr Loops with_limits(Loops loops, int most_cells, int most_depth) {
+    loops.quick = true;
+    if (most_cells) loops.most_cells = most_cells;
+    if (most_depth) loops.most_depth = most_depth;
+    return loops;
+}
+
+// A limit of 0 is none.
+template <class R, int MOST_CELLS = 0, int MOST_DEPTH = 0>
+constexpr Loops QUICK_LOOPS = with_limits(LOOPS<R>, MOST_CELLS, MOST_DEPTH);
+
+// 15 additions and a division each round by at most 2^-24, which keeps a mean within 1e-6.
+template <class R>
+constexpr const Loops* SHORT_SUMS = &QUICK_LOOPS<R, 4096, 15>;
+
+const char* const REDUCTIONS[] = {"max", "mean", "nanmax", "nanmean"};
+
 struct Dtype {
     char kind;
     int size;
-    const Loops* loops[4];  // by Reduction
+    const Loops* loops[4][4];  // by reduction, and then by Variant
 };
 
+// An integer is never NaN.
+template <class T>
+constexpr Dtype integer(const Loops* max, const Loops* mean, const Loops* quick_mean = nullptr) {
+    char kind = same<T, Bool> ? 'b' : std::is_signed_v<T> ? 'i' : 'u';
+    return {kind, sizeof(T), {{max}, {mean, quick_mean}, {max}, {mean, quick_mean}}};
+}
+
 template <class T, class Sum>
-constexpr Dtype SHORT_INTEGER = {
-    std::is_signed_v<T> ? 'i' : 'u', sizeof(T), {&LOOPS<Max<T, T, int32_t>>, &LOOPS<Mean<T, Sum, float>>}};
+constexpr Dtype short_integer(const Loops* quick_mean = nullptr) {
+    return integer<T>(&LOOPS<Max<T, T, int32_t>>, &LOOPS<Mean<T, Sum, float>>, quick_mean);
+}
 
 template <class T>
-constexpr Dtype LONG_INTEGER = {
-    std::is_signed_v<T> ? 'i' : 'u', sizeof(T), {&LOOPS<Max<T>>, &LOOPS<Mean<T, double, double>>}};
+constexpr Dtype long_integer() {
+    return integer<T>(&LOOPS<Max<T>>, &LOOPS<Mean<T, double, double>>);
+}
 
-// `Wide` holds any value, and is at least as large as an index.
-template <class T, class Partial, class Sum, class Wide, class Narrow = WideArgmax<T, Wide>>
-constexpr Dtype FLOAT = {
-    'f', sizeof(T),
-    {&LOOPS<Max<T, Partial>>, &LOOPS<Mean<T, Sum, T, Wide>>, &LOOPS<Narrow>, &LOOPS<WideArgmax<T, Wide>>}};
+// `Value` holds any cell, `Partial` the sum of a fold, and `Sum` any sum.
+template <class T, class Value, class Partial, class Sum>
+constexpr Dtype floating(const Loops* quick_mean = nullptr, const Loops* quick_nanmean = nullptr) {
+    Dtype dtype{same<T, BFloat> ? 'V' : 'f',
+                sizeof(T),
+                {{&LOOPS<Max<T, Value>>},
+                 {&LOOPS<Mean<T, Partial, T, Sum>>, quick_mean},
+                 {&LOOPS<NanMax<T, Value>>},
+                 {&LOOPS<NanMean<T, Sum>>, quick_nanmean}}};
+    dtype.loops[0][WIDE_ARGMAX] = &LOOPS<WideArgmax<T, Sum, false>>;
+    dtype.loops[2][WIDE_ARGMAX] = &LOOPS<WideArgmax<T, Sum, true>>;
+    if constexpr (same<Value, float>) {
+        dtype.loops[0][ARGMAX] = &LOOPS<Argmax<T, false>>;
+        dtype.loops[2][ARGMAX] = &LOOPS<Argmax<T, true>>;
+    }
+    return dtype;
+}
 
 constexpr Dtype DTYPES[] = {
-    FLOAT<float, float, double, double, Argmax<float>>,
-    FLOAT<double, double, double, double>,
-    FLOAT<Half, float, float, double, Argmax<Half>>,
-    SHORT_INTEGER<uint8_t, int16_t>,
-    SHORT_INTEGER<int8_t, int16_t>,
-    SHORT_INTEGER<uint16_t, int32_t>,
-    SHORT_INTEGER<int16_t, int32_t>,
-    LONG_INTEGER<int32_t>,
-    LONG_INTEGER<uint32_t>,
-    LONG_INTEGER<int64_t>,
-    LONG_INTEGER<uint64_t>,
-    {'b', 1, {&LOOPS<Max<Bool, uint8_t, int32_t, uint8_t>>, &LOOPS<Mean<Bool, int16_t, float>>}},
-    FLOAT<long double, long double, long double, long double>,
+    floating<float, float, double, double>(SHORT_SUMS<Mean<float, float, float, float>>, SHORT_SUMS<NanMean<float, float>>),
+    floating<double, double, double, double>(),
+    floating<Half, float, float, double>(),
+    floating<BFloat, float, double, double>(&QUICK_LOOPS<Mean<BFloat, float, BFloat>>),
+    // float32 holds the sum of so many bytes exactly.
+    short_integer<uint8_t, int16_t>(&QUICK_LOOPS<Mean<uint8_t, int16_t, float, float>, 1 << 16>),
+    short_integer<int8_t, int16_t>(),
+    short_integer<uint16_t, int32_t>(),
+    short_integer<int16_t, int32_t>(),
+    long_integer<int32_t>(),
+    long_integer<uint32_t>(),
+    long_integer<int64_t>(),
+    long_integer<uint64_t>(),
+    integer<Bool>(&LOOPS<Max<Bool, uint8_t, int32_t, uint8_t>>, &LOOPS<Mean<Bool, int16_t, float>>),
+    floating<long double, long double, long double, long double>(),
 };
 
 }  // namespace
 
-const sppool::Loops* sppool::SPPOOL_FIND(Reduction reduction, char kind, int size) {
+const Loops* sppool::SPPOOL_FIND(const char* reduction, char kind, int size, Variant variant) {
     for (const Dtype& dtype : DTYPES) {
-        if (dtype.kind == kind && dtype.size == size) return dtype.loops[reduction];
+        if (dtype.kind != kind || dtype.size != size) continue;
+        for (size_t i = 0; i < sizeof REDUCTIONS / sizeof *REDUCTIONS; i++) {
+            if (!strcmp(reduction, REDUCTIONS[i])) return dtype.loops[i][variant];
+        }
     }
     return nullptr;
 }

@@ -1,8 +1,9 @@
-// What the Cython driver sees of the inner loops.
+// What the Cython driver sees of the inner loops. docs/architecture.md has the glossary.
 //
 // A slot is one vector of partial results, and each of its lanes belongs to another plane.
-// With more planes than lanes, each further vector of them has its slots `step` further on.
-// Strides and slot positions are in bytes.
+// With more planes than lanes, each further vector of them has its slots a `pitch` further on.
+// A strip is a plain array of partial results, one for each cell or bin along a row.
+// Strides, pitches and the positions of slots are in bytes.
 #pragma once
 #include <cstddef>
 #include <cstdint>
@@ -21,7 +22,7 @@ struct Rows {
 // Planes to transpose. Their rows come in bands of the given heights; if null, of one.
 struct Planes {
     ptrdiff_t count, stride;
-    ptrdiff_t span;  // the bytes of a plane that are, roughly, these rows
+    ptrdiff_t bytes;  // roughly how much of a plane these rows are
     const ptrdiff_t* heights;
     ptrdiff_t bands;
 };
@@ -31,11 +32,12 @@ struct Step {
     uint32_t to, sources[4];
 };
 
+// A mean divides by `size`, which is more than the bin's `cells` only where padding counts.
 struct Divisor {
-    double cells, inverse;
+    double size, inverse, cells;
 };
 
-// Finished bins: where they lie among the slots, and what a mean divides them by.
+// Finished bins: where they lie among the slots, and what to divide them by, if anything.
 struct Bins {
     const uint32_t* slots;
     const Divisor* divisors;
@@ -47,36 +49,86 @@ struct Target {
     char* first;
     ptrdiff_t lanes, lane_stride, bin_stride;
     ptrdiff_t ahead;  // how far on the next bins will go
-    char* gradient;  // cell 0 of the gradient that an argmax adds to
+    char* gradient;   // cell 0 of the gradient that an argmax adds to
+};
+
+// How to reach one vector of ranges. If they are narrow and close together, permutes pick `taps`
+// cells of each from `windows` pairs of vectors that start at `base`. If not, `taps` is 0.
+struct Reach {
+    int32_t base, taps, windows;
+};
+
+// Ranges of cells in a strip. The lists are padded with empty ranges to whole vectors.
+struct Ranges {
+    const int32_t *starts, *widths;
+    const Reach* reaches;
+    ptrdiff_t count;
+};
+
+struct Strips {
+    char* first;
+    ptrdiff_t count, pitch;
+};
+
+// One level of a box. Along each axis, every bin has the same number of `taps` into the tables.
+struct Taps {
+    const uint32_t *rows, *columns;
+    int32_t height, width, row_taps, column_taps;
 };
 
 // No call of `fold` merges more rows than this, so that narrow integer sums cannot overflow.
 constexpr ptrdiff_t MAX_FOLDED_ROWS = 128;
 
-// The loops for one element type, reduction and instruction set. Their definitions describe them.
+using Fold = void(char* to, ptrdiff_t pitch, const Rows*, bool fresh);
+using Gather = void(char* to, ptrdiff_t pitch, const Rows*, const Planes*);
+using Store = void(const Target*, const char* slots, ptrdiff_t pitch, const Bins*);
+
+// The loops for one dtype, reduction and instruction set. Their definitions describe them.
 struct Loops {
     ptrdiff_t lanes, slot_bytes;
-    bool paired;  // a slot is two vectors, so its lanes do not lie end to end
-    void (*fold)(char* to, ptrdiff_t step, const Rows*, bool fresh);
-    void (*gather)(char* to, ptrdiff_t step, const Rows*, const Planes*);
-    void (*gather_folded)(char* to, ptrdiff_t step, const Rows*, const Planes*);
-    void (*copy)(char* to, const Rows*, ptrdiff_t cell_stride, bool swapped);
+    bool paired;      // a partial result is two numbers, which a slot keeps in two vectors
+    bool idempotent;  // merging a cell twice changes nothing
+    bool divides;
+    bool permutes;    // whether a Reach may have taps
+    // Quick sums may overflow, and are accurate only for so many cells, added in a tree so deep.
+    bool quick;
+    double most_cells, most_depth;
+
+    // reading.h and copying.h
+    Fold *fold, *refold;  // of cells, and of strips
+    Gather *gather, *regather;
     void (*pick)(char* to, const Rows*);
+    void (*copy)(char* to, const Rows*, ptrdiff_t cell_stride, bool swapped);
+    // merging.h
     void (*merge_runs)(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths,
                        ptrdiff_t count);
-    void (*merge_pairs)(char* to, const char* from, ptrdiff_t distance, ptrdiff_t count);
-    void (*combine)(char* slots, ptrdiff_t step, ptrdiff_t vectors, const Step*, ptrdiff_t count);
-    void (*store)(const Target*, const char* slots, ptrdiff_t step, const Bins*);
-    // Only for the gradient of a mean.
-    void (*share)(char* slots, const Target*, const Bins*);
+    void (*merge_pairs)(char* to, const char* a, const char* b, ptrdiff_t slots);
+    void (*merge_taps)(char* to, const char* tables, uint32_t zero, const Taps*);
+    void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, ptrdiff_t count);
+    // strips.h
+    void (*separate)(const Strips* to, const char* from, ptrdiff_t pixels, ptrdiff_t pixel_cells);
+    void (*merge_ranges)(const Strips* to, const Strips* from, const Ranges*);
+    void (*merge_groups)(char* heads, const char* tails, const int32_t* before, const int32_t* after,
+                         ptrdiff_t count);
+    void (*finish_strip)(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor*);
+    // writing.h
+    Store *store, *store_float32;
+    // gradients.h
+    void (*apportion)(char* slots, const Target*, const Bins*);
     void (*uncombine)(char* slots, const Step*, ptrdiff_t count);
-    void (*add)(const Target*, const char* slots, ptrdiff_t step, const Bins*);
+    Store* add;
+    void (*round)(char* to, const char* from, ptrdiff_t count);
 };
 
-enum Reduction { MAX, MEAN, ARGMAX, ARGMAX_64 };
+enum Variant {
+    PRECISE,
+    QUICK,        // narrower sums; null if there are none
+    ARGMAX,       // for the gradient of a maximum, in arrays of under 2^32 cells; may be null
+    WIDE_ARGMAX,  // the same in any array
+};
 
-// `kind` and `size` are those of a numpy dtype.
-using FindLoops = const Loops*(Reduction, char kind, int size);
+// `kind` and `size` are those of a numpy dtype, and bfloat16 is of kind V.
+using FindLoops = const Loops*(const char* reduction, char kind, int size, Variant);
 FindLoops find_baseline, find_avx2, find_avx512;
 
 }  // namespace sppool

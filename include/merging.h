@@ -1,17 +1,22 @@
 // The loops that merge slots with slots.
 #pragma once
-#include "reading.h"
+#include "reductions.h"
 
 namespace {
 
 template <class R>
+INLINE Slot<R> merge(Slot<R> kept, Slot<R> next) {
+    return R::template merge<typename R::Work>(kept, next);
+}
+
+template <class R>
 INLINE Slot<R> merge(Slot<R> kept, const char* next) {
-    return R::template merge<typename R::Work>(kept, load<Slot<R>>(next));
+    return merge<R>(kept, load<Slot<R>>(next));
 }
 
 template <class R>
 INLINE Slot<R> merge_four(const char* a, const char* b, const char* c, const char* d) {
-    return R::template merge<typename R::Work>(merge<R>(load<Slot<R>>(a), b), merge<R>(load<Slot<R>>(c), d));
+    return merge<R>(merge<R>(load<Slot<R>>(a), b), merge<R>(load<Slot<R>>(c), d));
 }
 
 // Merges each of `count` consecutive runs of slots into one slot.
@@ -20,53 +25,73 @@ void merge_runs(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* w
     for (ptrdiff_t run = 0; run < count; run++) {
         Slot<R> merged = load<Slot<R>>(from);
         ptrdiff_t left = widths[run] - 1;
-        for (from += stride; left >= 4; left -= 4, from += 4 * stride) {
-            auto four = merge_four<R>(from, from + stride, from + 2 * stride, from + 3 * stride);
-            merged = R::template merge<typename R::Work>(merged, four);
-        }
+        for (from += stride; left >= 4; left -= 4, from += 4 * stride)
+            merged = merge<R>(merged, merge_four<R>(from, from + stride, from + 2 * stride, from + 3 * stride));
         for (; left; left--, from += stride) merged = merge<R>(merged, from);
         put(to + run * sizeof merged, merged);
     }
 }
 
-// Merges each of `count` slots with the one that lies `distance` further on.
+// Merges two strips, or two tables, that are each as long as `slots` slots.
 template <class R>
-void merge_pairs(char* to, const char* from, ptrdiff_t distance, ptrdiff_t count) {
-    for (size_t at = 0; at < count * sizeof(Slot<R>); at += sizeof(Slot<R>))
-        put(to + at, merge<R>(load<Slot<R>>(from + at), from + at + distance));
+void merge_pairs(char* to, const char* a, const char* b, ptrdiff_t slots) {
+    using Work = typename R::Work;
+    for (size_t at = 0; at < slots * sizeof(Slot<R>); at += sizeof(Slot<R>))
+        put_strip<Work>(to + at, merge<R>(load_strip<Work>(a + at), load_strip<Work>(b + at)));
+}
+
+// Counts that are 0 here are those of `taps`.
+template <class R, int ROW_TAPS, int COLUMN_TAPS>
+INLINE void merge_counted_taps(char* to, const char* tables, uint32_t zero, const Taps& taps) {
+    const int row_taps = ROW_TAPS ? ROW_TAPS : taps.row_taps;
+    const int column_taps = COLUMN_TAPS ? COLUMN_TAPS : taps.column_taps;
+    auto entry = [&](uint32_t offset) { return load<Slot<R>>(tables + (offset < zero ? offset : zero)); };
+    auto merge_row = [&](uint32_t row, const uint32_t* columns) {
+        Slot<R> merged = entry(row + columns[0]);
+        for (int i = 1; i < column_taps; i++) merged = merge<R>(merged, entry(row + columns[i]));
+        return merged;
+    };
+    const uint32_t* rows = taps.rows;
+    for (int y = 0; y < taps.height; y++, rows += row_taps) {
+        const uint32_t* columns = taps.columns;
+        for (int x = 0; x < taps.width; x++, columns += column_taps, to += sizeof(Slot<R>)) {
+            Slot<R> merged = merge_row(rows[0], columns);
+            for (int i = 1; i < row_taps; i++) merged = merge<R>(merged, merge_row(rows[i], columns));
+            put(to, merged);
+        }
+    }
+}
+
+// Builds a level of a box. A tap at or past `zero`, where the tables end in zeros, reads those.
+template <class R>
+void merge_taps(char* to, const char* tables, uint32_t zero, const Taps* level) {
+    const Taps taps = *level;
+    if (taps.row_taps == 2 && taps.column_taps == 2) merge_counted_taps<R, 2, 2>(to, tables, zero, taps);
+    else if (taps.column_taps == 1) merge_counted_taps<R, 0, 1>(to, tables, zero, taps);
+    else if (taps.column_taps == 2) merge_counted_taps<R, 0, 2>(to, tables, zero, taps);
+    else if (taps.column_taps == 3) merge_counted_taps<R, 0, 3>(to, tables, zero, taps);
+    else merge_counted_taps<R, 0, 0>(to, tables, zero, taps);
 }
 
 // Runs a list of steps. They all have four sources, so no branch depends on the geometry.
 template <class R, int VECTORS>
-INLINE void combine_vectors(char* slots, ptrdiff_t apart, const Step* steps, ptrdiff_t count) {
+INLINE void combine_vectors(char* slots, ptrdiff_t pitch, const Step* steps, ptrdiff_t count) {
     for (ptrdiff_t i = 0; i < count; i++) {
         // Loads are the bottleneck, so fetch the sources in pairs.
         auto ab = load<uint64_t>(steps[i].sources), cd = load<uint64_t>(steps[i].sources + 2);
         size_t to = steps[i].to;
         UNROLL for (int v = 0; v < VECTORS; v++) {
-            char* own = slots + v * apart;
+            char* own = slots + v * pitch;
             put(own + to, merge_four<R>(own + uint32_t(ab), own + (ab >> 32), own + uint32_t(cd), own + (cd >> 32)));
         }
     }
 }
 
 template <class R>
-void combine(char* slots, ptrdiff_t step, ptrdiff_t vectors, const Step* steps, ptrdiff_t count) {
-    for (; vectors >= 4; vectors -= 4, slots += 4 * step) combine_vectors<R, 4>(slots, step, steps, count);
-    if (vectors & 2) combine_vectors<R, 2>(slots, step, steps, count);
-    if (vectors & 1) combine_vectors<R, 1>(slots + (vectors - 1) * step, step, steps, count);
-}
-
-// Runs the steps of a sum backwards: each hands its gradient to its sources.
-template <class R>
-void uncombine(char* slots, const Step* steps, ptrdiff_t count) {
-    while (count--) {
-        const Step step = steps[count];
-        auto gradient = load<Slot<R>>(slots + step.to);
-        for (uint32_t source : step.sources) {
-            if (source && source != step.to) put(slots + source, merge<R>(gradient, slots + source));
-        }
-    }
+void combine(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step* steps, ptrdiff_t count) {
+    for (; vectors >= 4; vectors -= 4, slots += 4 * pitch) combine_vectors<R, 4>(slots, pitch, steps, count);
+    if (vectors & 2) combine_vectors<R, 2>(slots, pitch, steps, count);
+    if (vectors & 1) combine_vectors<R, 1>(slots + (vectors - 1) * pitch, pitch, steps, count);
 }
 
 }  // namespace

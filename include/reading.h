@@ -1,13 +1,8 @@
 // The loops that read a user's cells into slots.
 #pragma once
-#include "loops.h"
 #include "reductions.h"
 
 namespace {
-using namespace sppool;
-
-template <class R>
-using Slot = Vector<typename R::Work>;
 
 // Lanes past a row's end hold junk that nothing uses. Only the array's end needs care.
 template <class R, class To, bool NearEnd>
@@ -21,7 +16,7 @@ INLINE Vector<To> read(const Rows& rows, const char* from) {
     return R::template read<To>(from, from - rows.origin);
 }
 
-INLINE ptrdiff_t reach(ptrdiff_t count, ptrdiff_t stride) {
+INLINE ptrdiff_t furthest(ptrdiff_t count, ptrdiff_t stride) {
     return stride > 0 ? (count - 1) * stride : 0;
 }
 
@@ -52,7 +47,7 @@ struct Prefetcher {
 };
 
 template <class R, int VECTORS, bool NearEnd>
-INLINE void fold_vectors(char* to, ptrdiff_t step, const Rows& rows, ptrdiff_t column, bool fresh,
+INLINE void fold_vectors(char* to, ptrdiff_t pitch, const Rows& rows, ptrdiff_t column, bool fresh,
                          Prefetcher& prefetcher) {
     using Partial = typename R::Partial;
     using Work = typename R::Work;
@@ -78,37 +73,41 @@ INLINE void fold_vectors(char* to, ptrdiff_t step, const Rows& rows, ptrdiff_t c
     }
 
     constexpr int L = LANES<Work>, SLOTS = LANES<Partial> / L;
-    to += column / L * step;
+    const bool to_strip = std::is_class_v<Work> && !pitch;
+    if (!pitch) pitch = sizeof(Slot<R>);
+    to += column / L * pitch;
     UNROLL for (int v = 0; v < VECTORS; v++) {
         Vector<Partial> partial = merged[v];
-        UNROLL for (int s = 0; s < SLOTS; s++, to += step) {
+        UNROLL for (int s = 0; s < SLOTS; s++, to += pitch) {
             if (s && column + (v * SLOTS + s) * L >= rows.run) return;
             auto part = reinterpret_cast<const Partial*>(&partial) + s * L;
             Slot<R> slot = convert<Partial, Work, L>(load<Vector<Partial, L>>(part));
-            put(to, fresh ? slot : R::template merge<Work>(load<Slot<R>>(to), slot));
+            if (!fresh) slot = R::template merge<Work>(to_strip ? load_strip<Work>(to) : load<Slot<R>>(to), slot);
+            if (to_strip) put_strip<Work>(to, slot);
+            else put(to, slot);
         }
     }
 }
 
-// Merges rows cell by cell, with lanes along the row, into slots `step` apart.
-// Unless `fresh`, what the slots hold is merged in too.
+// Merges rows cell by cell, with lanes along the row, into slots a `pitch` apart or, if that
+// is 0, into a strip. Unless `fresh`, what is there already is merged in too.
 template <class R>
-void fold(char* to, ptrdiff_t step, const Rows* source, bool fresh) {
+void fold(char* to, ptrdiff_t pitch, const Rows* source, bool fresh) {
     const Rows rows = *source;
     constexpr ptrdiff_t N = LANES<typename R::Partial>, CELL = sizeof(typename R::Cell);
     ptrdiff_t vectors = (rows.run + N - 1) / N, column = 0;
-    ptrdiff_t last_row = reach(rows.count, rows.stride) + reach(rows.layers, rows.layer_stride);
+    ptrdiff_t last_row = furthest(rows.count, rows.stride) + furthest(rows.layers, rows.layer_stride);
     bool near_end = last_row + vectors * N * CELL > rows.end - rows.first;
 
     ptrdiff_t fetches = vectors / 4 * ((4 * N * CELL + 63) / 64) + (vectors % 4 * N * CELL + 63) / 64;
     Prefetcher prefetcher(rows.first, rows.ahead, rows.layers == 1 ? rows.stride : 0, fetches, 64);
 
     for (vectors -= near_end; vectors >= 4; vectors -= 4, column += 4 * N)
-        fold_vectors<R, 4, false>(to, step, rows, column, fresh, prefetcher);
-    if (vectors == 3) fold_vectors<R, 3, false>(to, step, rows, column, fresh, prefetcher);
-    if (vectors == 2) fold_vectors<R, 2, false>(to, step, rows, column, fresh, prefetcher);
-    if (vectors == 1) fold_vectors<R, 1, false>(to, step, rows, column, fresh, prefetcher);
-    if (near_end) fold_vectors<R, 1, true>(to, step, rows, column + vectors * N, fresh, prefetcher);
+        fold_vectors<R, 4, false>(to, pitch, rows, column, fresh, prefetcher);
+    if (vectors == 3) fold_vectors<R, 3, false>(to, pitch, rows, column, fresh, prefetcher);
+    if (vectors == 2) fold_vectors<R, 2, false>(to, pitch, rows, column, fresh, prefetcher);
+    if (vectors == 1) fold_vectors<R, 1, false>(to, pitch, rows, column, fresh, prefetcher);
+    if (near_end) fold_vectors<R, 1, true>(to, pitch, rows, column + vectors * N, fresh, prefetcher);
 }
 
 // Merges rows into a vector, for each of a full vector's width of planes.
@@ -154,26 +153,26 @@ NOINLINE void read_partial_square(Slot<R>* square, const Rows& whole, const char
 // Merges the rows of each band, through all layers, and transposes: a slot for each column of
 // a band. It may write up to three slots past the last.
 template <class R>
-void gather(char* slots, ptrdiff_t step, const Rows* source, const Planes* layout) {
+void gather(char* slots, ptrdiff_t pitch, const Rows* source, const Planes* layout) {
     constexpr ptrdiff_t L = LANES<typename R::Work>, CELL = sizeof(typename R::Cell);
     Rows rows = *source;
     const Planes planes = *layout;
     const ptrdiff_t loads = rows.count * rows.layers * ((rows.run + L - 1) / L);
-    const ptrdiff_t extent = reach(rows.layers, rows.layer_stride) + (L - 1) * planes.stride + L * CELL;
+    const ptrdiff_t extent = furthest(rows.layers, rows.layer_stride) + (L - 1) * planes.stride + L * CELL;
     Slot<R> partial[L];
     if (planes.count % L) memset(partial, 0, sizeof partial);
 
-    for (ptrdiff_t plane = 0; plane < planes.count; plane += L, slots += step) {
+    for (ptrdiff_t plane = 0; plane < planes.count; plane += L, slots += pitch) {
         char* to = slots;
         const char* band_start = source->first + plane * planes.stride;
         ptrdiff_t lanes = planes.count - plane < L ? planes.count - plane : L;
-        Prefetcher prefetcher(band_start, rows.ahead, planes.span, loads, planes.stride);
+        Prefetcher prefetcher(band_start, rows.ahead, planes.bytes, loads, planes.stride);
         for (ptrdiff_t band = 0; band < planes.bands; band++) {
             rows.count = planes.heights ? planes.heights[band] : 1;
             for (ptrdiff_t column = 0; column < rows.run; column += L) {
                 rows.first = band_start + column * CELL;
                 Slot<R> square[L];
-                if (lanes < L || extent + reach(rows.count, rows.stride) > rows.end - rows.first) {
+                if (lanes < L || extent + furthest(rows.count, rows.stride) > rows.end - rows.first) {
                     read_partial_square<R>(partial, *source, rows.first, rows.count, planes.stride, lanes);
                     UNROLL for (int i = 0; i < L; i++) square[i] = partial[i];
                 } else if (rows.ahead) {

@@ -3,21 +3,35 @@
 //   Partial  holds a merge of up to MAX_FOLDED_ROWS cells; narrow, so that a vector holds many
 //   Work     holds any merge; the lanes of a slot
 //   Out      as stored in the output
-// `Slots` is the same reduction with Work for cells.
+// It says how to `read` cells, `merge` two partial results and `finish` a bin, and which result
+// is `neutral` in a merge. `Slots` is the same reduction with Work for cells.
 #pragma once
 #include <cmath>
+#include <limits>
 
-#include "vectors.h"
+#include "loops.h"
+#include "shuffles.h"
 
 namespace {
+using namespace sppool;
 
 struct Half { uint16_t bits; };
+struct BFloat { uint16_t bits; };
 struct Bool { uint8_t byte; };  // any byte but 0 is true: Pillow's are 255
+
+template <class T>
+constexpr bool IS_16_BIT_FLOAT = same<T, Half> || same<T, BFloat>;
+
+// Gradients of 16-bit floats are added up in float32, and rounded once.
+template <class Cell>
+using Gradient = std::conditional_t<IS_16_BIT_FLOAT<Cell>, float, Cell>;
 
 template <class Cell, class To, int N>
 INLINE Vector<To, N> read_as(const char* from) {
     if constexpr (same<Cell, Half>) {
         return convert<float, To, N>(from_half<N>(load<Vector<uint16_t, N>>(from)));
+    } else if constexpr (same<Cell, BFloat>) {
+        return convert<float, To, N>(from_bfloat<N>(load<Vector<uint16_t, N>>(from)));
     } else if constexpr (same<Cell, Bool>) {
         auto bytes = load<Vector<uint8_t, N>>(from);
         decltype(bytes) one = decltype(bytes){} + 1;
@@ -30,58 +44,110 @@ INLINE Vector<To, N> read_as(const char* from) {
 template <class From, class Out, int N>
 INLINE auto narrow(Vector<From, N> value) {
     if constexpr (same<Out, Half>) return to_half<N>(convert<From, float, N>(value));
+    else if constexpr (same<Out, BFloat>) return to_bfloat<N>(convert<From, float, N>(value));
     else return convert<From, Out, N>(value);
 }
 
-// Adds N values to those in a user's array.
-template <class Out, int N>
-INLINE void add_to(char* to, const char* from) {
-    using Sum = std::conditional_t<same<Out, Half>, float, Out>;
-    put(to, narrow<Sum, Out, N>(read_as<Out, Sum, N>(to) + read_as<Out, Sum, N>(from)));
+template <class T>
+INLINE Vector<T> filled(T value) {
+    return Vector<T>{} + value;
 }
 
-template <class Cell, int N>
-INLINE Vector<int64_t, N> indices(ptrdiff_t position) {
-    static constexpr int64_t LANE[] = {0, 1, 2, 3, 4, 5, 6, 7};
-    return load<Vector<int64_t, N>>(LANE) + int64_t(size_t(position) / sizeof(Cell));
-}
+template <class R>
+using Slot = Vector<typename R::Work>;
 
 template <class Cell_, class Partial_, class Work_, class Out_>
-struct Types {
+struct Reduction {
     using Cell = Cell_;
     using Partial = Partial_;
     using Work = Work_;
     using Out = Out_;
-    static constexpr bool DIVIDES = false, ROUTES = false;
+    static constexpr bool IDEMPOTENT = true, DIVIDES = false, ROUTES = false;
 
     template <class To>
     static INLINE Vector<To> read(const char* from, ptrdiff_t /* position */) {
-        return read_as<Cell, To, LANES<To>>(from);
+        if constexpr (same<Cell, To>) return load_strip<To>(from);
+        else return read_as<Cell, To, LANES<To>>(from);
     }
 };
 
 template <class Cell, class Partial = Cell, class Work = Partial, class Out = Cell>
-struct Max : Types<Cell, Partial, Work, Out> {
+struct Max : Reduction<Cell, Partial, Work, Out> {
     using Slots = Max<Work>;
 
     template <class T>
     static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return larger<T>(kept, next); }
+
+    static INLINE Vector<Work> neutral() {
+        using Limits = std::numeric_limits<Work>;
+        return filled<Work>(Limits::has_infinity ? Work(0) - Limits::infinity() : Limits::min());
+    }
 };
 
-// Sums in double: no float32 sum overflows, and rounding stays far below float32's.
+template <class Cell, class Work = Cell>
+struct NanMax : Reduction<Cell, Work, Work, Cell> {
+    using Slots = NanMax<Work>;
+
+    template <class T>
+    static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return larger_number<T>(kept, next); }
+
+    static INLINE Vector<Work> neutral() { return filled<Work>(NAN); }
+};
+
 template <class Cell, class Partial, class Out, class Work = double>
-struct Mean : Types<Cell, Partial, Work, Out> {
+struct Mean : Reduction<Cell, Partial, Work, Out> {
     using Slots = Mean<Work, Work, Work, Work>;
-    static constexpr bool DIVIDES = true;
+    static constexpr bool IDEMPOTENT = false, DIVIDES = true;
 
     template <class T>
     static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return kept + next; }
+
+    static INLINE Vector<Work> neutral() { return filled<Work>(0); }
+
+    template <class Size>
+    static INLINE Vector<Work> finish(Vector<Work> sum, Size size, Size /* cells */) { return sum / size; }
 };
 
+// A sum of numbers, paired with a count of NaNs.
+template <class Cell, class Sum>
+struct NanMean : Reduction<Cell, Pair<Sum, Sum>, Pair<Sum, Sum>, Cell> {
+    using Slots = NanMean<Pair<Sum, Sum>, Sum>;
+    using Counted = Vector<Pair<Sum, Sum>>;
+    static constexpr bool IDEMPOTENT = false, DIVIDES = true;
+
+    template <class To>
+    static INLINE Counted read(const char* from, ptrdiff_t /* position */) {
+        if constexpr (same<Cell, To>) {
+            return load_strip<To>(from);
+        } else {
+            auto value = read_as<Cell, Sum, LANES<Sum>>(from);
+            auto is_number = value == value;
+            return {is_number ? value : filled<Sum>(0), is_number ? filled<Sum>(0) : filled<Sum>(1)};
+        }
+    }
+
+    template <class To>
+    static INLINE Counted merge(Counted kept, Counted next) {
+        return {kept.first + next.first, kept.second + next.second};
+    }
+
+    static INLINE Counted neutral() { return {filled<Sum>(0), filled<Sum>(0)}; }
+
+    template <class Size>
+    static INLINE Vector<Sum> finish(Counted total, Size size, Size cells) {
+        return total.second == cells ? filled<Sum>(NAN) : total.first / (size - total.second);
+    }
+};
+
+template <class Cell, class T>
+INLINE Vector<int64_t, LANES<T>> cell_indices(ptrdiff_t position) {
+    return lane_numbers<T>() + int64_t(size_t(position) / sizeof(Cell));
+}
+
 // The first largest cell, as the largest of keys that put a float32 above the complement of
-// its 32-bit index.
-template <class Cell>
-struct Argmax : Max<Cell, int64_t> {
+// its 32-bit index. A NaN ranks above all numbers or, if it is skipped, below them.
+template <class Cell, bool SKIPS_NAN>
+struct Argmax : Max<Cell, int64_t, int64_t, Gradient<Cell>> {
     static constexpr bool ROUTES = true;
 
     template <class To>
@@ -89,45 +155,49 @@ struct Argmax : Max<Cell, int64_t> {
         constexpr int N = LANES<To>;
         using Bits = Vector<int32_t, N>;
         auto value = read_as<Cell, float, N>(from) + 0.0f;  // so that -0 ties with +0
-        Bits bits = reinterpret<Bits>(value);
-        Bits rank = value != value ? Bits{} + INT32_MAX : bits ^ ((bits >> 31) & INT32_MAX);
+        Bits bits = reinterpret<Bits>(value), nan_rank = Bits{} + (SKIPS_NAN ? INT32_MIN : INT32_MAX);
+        Bits rank = value != value ? nan_rank : bits ^ ((bits >> 31) & INT32_MAX);
         auto high = convert<int32_t, To, N>(rank) * (int64_t(1) << 32);
-        return high + (int64_t(UINT32_MAX) - indices<Cell, N>(position));
+        return high + (int64_t(UINT32_MAX) - cell_indices<Cell, To>(position));
     }
 
-    static INLINE ptrdiff_t index(const char* slot, int lane) {
-        return ~uint32_t(load<int64_t>(slot + lane * sizeof(int64_t)));
+    // Negative if no cell won.
+    static INLINE ptrdiff_t winner(const char* slot, int lane) {
+        int64_t key = load<int64_t>(slot + lane * sizeof key);
+        return SKIPS_NAN && key >> 32 == INT32_MIN ? -1 : ptrdiff_t(~uint32_t(key));
     }
 };
 
-// The same for values or indices too wide to share 64 bits.
-// A NaN becomes an infinity with a negative index, and so wins every tie.
-template <class Cell, class T>
-struct WideArgmax : Types<Cell, Located<T>, Located<T>, Cell> {
-    using Slots = WideArgmax<Located<T>, T>;
-    using Keys = Vector<Located<T>>;
+// The same for values or indices too wide to share 64 bits: a value paired with its index.
+// A NaN becomes an infinity whose index wins every tie or, if it is skipped, a neutral pair.
+template <class Cell, class T, bool SKIPS_NAN>
+struct WideArgmax : Reduction<Cell, Pair<T, int64_t>, Pair<T, int64_t>, Gradient<Cell>> {
+    using Slots = WideArgmax<Pair<T, int64_t>, T, false>;
+    using Keys = Vector<Pair<T, int64_t>>;
     static constexpr bool ROUTES = true;
 
     template <class To>
     static INLINE Keys read(const char* from, ptrdiff_t position) {
         if constexpr (same<Cell, To>) {
-            return load<Keys>(from);
+            return load_strip<To>(from);
         } else {
-            auto value = read_as<Cell, T, LANES<T>>(from);
-            auto index = indices<Cell, LANES<T>>(position);
-            auto is_nan = value != value;
-            return {is_nan ? Vector<T>{} + T(INFINITY) : value, is_nan ? index + INT64_MIN : index};
+            Keys keys{read_as<Cell, T, LANES<T>>(from), cell_indices<Cell, T>(position)};
+            Keys nan = SKIPS_NAN ? neutral() : Keys{filled<T>(INFINITY), keys.second + INT64_MIN};
+            return select(keys.first != keys.first, nan, keys);
         }
     }
 
     template <class To>
     static INLINE Keys merge(Keys kept, Keys next) {
-        auto wins = (next.value > kept.value) | ((next.value == kept.value) & (next.index < kept.index));
-        return {wins ? next.value : kept.value, wins ? next.index : kept.index};
+        auto ties = (next.first == kept.first) & (next.second < kept.second);
+        return select((next.first > kept.first) | ties, next, kept);
     }
 
-    static INLINE ptrdiff_t index(const char* slot, int lane) {
-        return load<int64_t>(slot + offsetof(Keys, index) + lane * sizeof(int64_t)) & INT64_MAX;
+    static INLINE Keys neutral() { return {filled<T>(-INFINITY), Indices<T>{} + INT64_MAX}; }
+
+    static INLINE ptrdiff_t winner(const char* slot, int lane) {
+        int64_t index = load<int64_t>(slot + offsetof(Keys, second) + lane * sizeof index);
+        return SKIPS_NAN && index == INT64_MAX ? -1 : index & INT64_MAX;
     }
 };
 

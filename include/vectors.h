@@ -1,4 +1,4 @@
-// Vector types and the few operations that differ by instruction set. All intrinsics are here.
+// Vector types and arithmetic. Only this file and shuffles.h differ by instruction set.
 // Everything has internal linkage, or the linker could hand AVX-512 code to the baseline loops.
 #pragma once
 #include <cstddef>
@@ -7,7 +7,8 @@
 #include <type_traits>
 #include <utility>
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) || defined(__clang__)  // clang-cl defines only the second
+#define GNU_EXTENSIONS
 #define INLINE inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
@@ -17,7 +18,7 @@
 #define UNROLL
 #endif
 
-#if !defined(__GNUC__) || defined(SPPOOL_ONE_LANE)
+#if !defined(GNU_EXTENSIONS) || defined(SPPOOL_ONE_LANE)
 #define VECTOR_BYTES 0
 #elif defined(__AVX512BW__) && defined(__AVX512VL__)
 #define VECTOR_BYTES 64
@@ -44,7 +45,7 @@ template <class T>
 constexpr int LANES = VECTOR_BYTES && std::is_arithmetic_v<T> && !same<T, long double>
                           ? VECTOR_BYTES / sizeof(T) : 1;
 
-template <class T, int N, bool Pair = std::is_class_v<T>>
+template <class T, int N, bool Paired = std::is_class_v<T>>
 struct VectorOf {
 #if VECTOR_BYTES
     typedef T type __attribute__((vector_size(sizeof(T) * N)));
@@ -57,18 +58,35 @@ struct VectorOf<T, 1, false> {
 template <class T, int N = LANES<T>>
 using Vector = typename VectorOf<T, N>::type;
 
-// A value and its place. A vector of them is a pair of vectors.
-template <class T, int N = 1>
-struct Located {
-    Vector<T, N> value;
-    Vector<int64_t, N> index;
+// Two numbers that travel together. A vector of them is a pair of vectors.
+template <class A, class B, int N = 1>
+struct Pair {
+    Vector<A, N> first;
+    Vector<B, N> second;
+};
+template <class A, class B>
+constexpr int LANES<Pair<A, B>> = LANES<A>;
+template <class A, class B, int N>
+struct VectorOf<Pair<A, B>, N, true> {
+    using type = Pair<A, B, N>;
+};
+
+template <class T>
+struct FirstOf {
+    using type = T;
+};
+template <class A, class B>
+struct FirstOf<Pair<A, B>> {
+    using type = A;
 };
 template <class T>
-constexpr int LANES<Located<T>> = LANES<T>;
-template <class T, int N>
-struct VectorOf<Located<T>, N, true> {
-    using type = Located<T, N>;
-};
+using First = typename FirstOf<T>::type;
+
+// An integer for each lane of a vector of T. It is as wide as T, so that it can select lanes.
+template <class T>
+using Index = std::conditional_t<sizeof(First<T>) == 4, int32_t, int64_t>;
+template <class T>
+using Indices = Vector<Index<T>, LANES<T>>;
 
 template <class V>
 INLINE V load(const void* from) {
@@ -92,13 +110,13 @@ INLINE To reinterpret(From value) {
 template <class T>
 INLINE void advance(T*& pointer, ptrdiff_t stride) {
     pointer = reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(pointer) + stride);
-#if defined(__GNUC__)
+#ifdef GNU_EXTENSIONS
     asm("" : "+r"(pointer));
 #endif
 }
 
 INLINE void prefetch(const char* address) {
-#if defined(__GNUC__)
+#ifdef GNU_EXTENSIONS
     __builtin_prefetch(address);
 #endif
 }
@@ -127,7 +145,7 @@ template <class From, class To, int N>
 INLINE Vector<To, N> convert(Vector<From, N> v) {
     using Result = Vector<To, N>;
     if constexpr (N == 1 || same<From, To>) return Result(v);
-    else if constexpr (sizeof(From) < 4 && same<To, double>)
+    else if constexpr (sizeof(From) < 4 && std::is_floating_point_v<To>)
         return convert<int32_t, To, N>(convert<From, int32_t, N>(v));
     WIDEN(uint8_t, int16_t, cvtepu8_epi16, in_register(v))
     WIDEN(int8_t, int16_t, cvtepi8_epi16, in_register(v))
@@ -143,6 +161,27 @@ INLINE Vector<To, N> convert(Vector<From, N> v) {
         return convert<int16_t, To, N>(convert<From, int16_t, N>(v));  // or GCC goes lane by lane
     else return __builtin_convertvector(v, Result);
 #endif
+}
+
+template <class T>
+INLINE Indices<T> load_indices(const int32_t* from) {
+    return convert<int32_t, Index<T>, LANES<T>>(load<Vector<int32_t, LANES<T>>>(from));
+}
+
+template <class T>
+INLINE Indices<T> lane_numbers() {
+    static constexpr Index<T> NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load<Indices<T>>(NUMBERS);
+}
+
+template <class Mask, class V>
+INLINE V select(Mask mask, V chosen, V other) {
+    return mask ? chosen : other;
+}
+
+template <class Mask, class A, class B, int N>
+INLINE Pair<A, B, N> select(Mask mask, Pair<A, B, N> chosen, Pair<A, B, N> other) {
+    return {select(mask, chosen.first, other.first), select(mask, chosen.second, other.second)};
 }
 
 // The larger of each pair of lanes, or NaN if either is NaN.
@@ -161,6 +200,33 @@ INLINE V larger(V kept, V next) {
         auto is_nan = next != next;
         return reinterpret<V>(reinterpret<decltype(is_nan)>(next > kept ? next : kept) | is_nan);
     }
+}
+
+// The same, but NaN only if both are.
+template <class T, class V>
+INLINE V larger_number(V kept, V next) {
+#if VECTOR_BYTES == 64
+    if constexpr (same<V, Vector<float>>)
+        return _mm512_mask_max_ps(next, _mm512_cmp_ps_mask(kept, kept, _CMP_ORD_Q), next, kept);
+    if constexpr (same<V, Vector<double>>)
+        return _mm512_mask_max_pd(next, _mm512_cmp_pd_mask(kept, kept, _CMP_ORD_Q), next, kept);
+#endif
+    V ordered = next > kept ? next : kept;
+    return kept == kept ? ordered : next;
+}
+
+template <int N>
+INLINE Vector<float, N> from_bfloat(Vector<uint16_t, N> bits) {
+    auto wide = reinterpret<Vector<uint32_t, N>>(convert<uint16_t, int32_t, N>(bits));
+    return reinterpret<Vector<float, N>>(wide << 16);
+}
+
+// Rounds to nearest even.
+template <int N>
+INLINE Vector<uint16_t, N> to_bfloat(Vector<float, N> value) {
+    using Bits = Vector<uint32_t, N>;
+    Bits bits = reinterpret<Bits>(value), rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    return convert<uint32_t, uint16_t, N>(value == value ? rounded : Bits{} + 0x7fc0);
 }
 
 template <int N>
@@ -197,78 +263,6 @@ INLINE Vector<uint16_t, N> to_half(Vector<float, N> value) {
     Bits special = size > 0x7f800000 ? Bits{} + 0x7e00 : Bits{} + 0x7c00;
     Bits result = size < 0x38800000 ? subnormal : size < 0x477ff000 ? normal : special;
     return convert<uint32_t, uint16_t, N>(result | ((bits >> 16) & 0x8000));
-}
-
-// Lane i of the result is lane Order::at(i) of `a` and `b` laid end to end.
-template <class Order, class V, int... I>
-INLINE V shuffle(V a, V b, std::integer_sequence<int, I...>) {
-#if defined(__clang__)
-    return __builtin_shufflevector(a, b, Order::at(I)...);
-#else
-    return __builtin_shuffle(a, b, decltype(a < b){Order::at(I)...});
-#endif
-}
-
-template <class Order, class T, int N, int... I>
-INLINE Located<T, N> shuffle(Located<T, N> a, Located<T, N> b, std::integer_sequence<int, I...> lanes) {
-    return {shuffle<Order>(a.value, b.value, lanes), shuffle<Order>(a.index, b.index, lanes)};
-}
-
-// Interleaves the low or high halves of each group of G lanes.
-template <int N, int G, int High>
-struct Zip {
-    static constexpr int at(int i) { return i / G * G + High * G / 2 + i % G / 2 + i % 2 * N; }
-};
-
-// Keeps the even or odd groups of G lanes.
-template <int G, int Odd>
-struct Unzip {
-    static constexpr int at(int i) { return (i / G * 2 + Odd) * G + i % G; }
-};
-
-// Transposes each G x G square of G vectors.
-template <int N, int G, class V>
-INLINE void transpose_squares(V* v) {
-    if constexpr (G > 1) {
-        constexpr std::make_integer_sequence<int, N> lanes;
-        UNROLL for (int round = 1; round < G; round *= 2) {
-            V zipped[G];
-            UNROLL for (int i = 0; i < G / 2; i++) {
-                zipped[2 * i] = shuffle<Zip<N, G, 0>>(v[i], v[i + G / 2], lanes);
-                zipped[2 * i + 1] = shuffle<Zip<N, G, 1>>(v[i], v[i + G / 2], lanes);
-            }
-            UNROLL for (int i = 0; i < G; i++) v[i] = zipped[i];
-        }
-    }
-}
-
-// Transposes N vectors of N lanes, and calls take(i, vector i) for at least the first `count`.
-// Groups of 128 bits move first, so that the work for unwanted groups can be left out.
-template <int N, class V, class Take>
-INLINE void transpose(V* v, ptrdiff_t count, Take take) {
-    constexpr int GROUPS = N > 1 ? VECTOR_BYTES / 16 : 1, G = N / GROUPS;
-    if constexpr (GROUPS > 1) {
-        constexpr std::make_integer_sequence<int, N> lanes;
-        UNROLL for (int j = 0; j < G; j++) {
-            UNROLL for (int round = 1; round < GROUPS; round *= 2) {
-                V unzipped[GROUPS];
-                UNROLL for (int i = 0; i < GROUPS / 2; i++) {
-                    V a = v[2 * i * G + j], b = v[(2 * i + 1) * G + j];
-                    unzipped[i] = shuffle<Unzip<G, 0>>(a, b, lanes);
-                    unzipped[i + GROUPS / 2] = shuffle<Unzip<G, 1>>(a, b, lanes);
-                }
-                UNROLL for (int i = 0; i < GROUPS; i++) v[i * G + j] = unzipped[i];
-            }
-        }
-    }
-    UNROLL for (int first = 0; first < N; first += G) {
-        if (first == 0 || first < count) {
-            V square[G];
-            UNROLL for (int i = 0; i < G; i++) square[i] = v[first + i];
-            transpose_squares<N, G>(square);
-            UNROLL for (int i = 0; i < G; i++) take(first + i, square[i]);
-        }
-    }
 }
 
 }  // namespace

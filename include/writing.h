@@ -1,113 +1,115 @@
-// The loops that move bins between slots and a user's array.
+// The loops that write bins from slots to a user's array.
 #pragma once
-#include "reading.h"
+#include "reductions.h"
 
 namespace {
 
-// Multiplying is faster, and its extra rounding vanishes if the result is narrower than the sum.
-template <class R>
-INLINE Slot<R> divide(Slot<R> sum, const Divisor& divisor) {
-    if constexpr (sizeof(typename R::Out) < sizeof(typename R::Work)) return sum * divisor.inverse;
-    else return sum / typename R::Work(divisor.cells);
+template <class R, class Out>
+INLINE Vector<First<typename R::Work>> divide(Slot<R> sum, const Divisor& divisor) {
+    using Sum = First<typename R::Work>;
+    // Multiplying is faster, and its extra rounding vanishes if the result is narrower than the sum.
+    if constexpr (same<Sum, typename R::Work> && sizeof(Out) < sizeof(Sum)) return sum * divisor.inverse;
+    else return R::finish(sum, Sum(divisor.size), Sum(divisor.cells));
 }
 
-template <class Out, bool Adds, int N, class V>
-INLINE void write(char* to, ptrdiff_t ahead, const V& values, int first_lane) {
-    prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(to) + ahead));
-    auto from = reinterpret_cast<const char*>(&values) + first_lane * sizeof(Out);
-    if constexpr (Adds) add_to<Out, N>(to, from);
-    else memcpy(to, from, N * sizeof(Out));
-}
+// Writes finished bins as Out or, for a gradient, adds them to what is there.
+template <class R, class Out, bool ADDS>
+struct Writer {
+    using Value = First<typename R::Work>;
+    using Values = Vector<Value>;
+    static constexpr int L = LANES<Value>, G = L < 4 ? L : 4;
 
-// Writes finished bins to the target or, for a gradient, adds the slots to it as they are.
-template <class R, bool Adds>
-INLINE void store_vector(const Target& target, const char* slots, const Bins& bins) {
-    using Work = typename R::Work;
-    using Out = typename R::Out;
-    constexpr int L = LANES<Work>, G = L < 4 ? L : 4;
-    auto finished = [&](ptrdiff_t bin) {
-        auto slot = load<Slot<R>>(slots + bins.slots[bin]);
-        if constexpr (R::DIVIDES && !Adds) return divide<R>(slot, bins.divisors[bin]);
-        else return slot;
-    };
+    Target target;
+    const char* slots;
+    const Bins bins;
 
-    ptrdiff_t bin = 0;
-    if (target.lane_stride == sizeof(Out) && target.lanes >= L) {
-        for (; bin < bins.count; bin++)
-            write<Out, Adds, L>(target.first + bin * target.bin_stride, target.ahead, narrow<Work, Out, L>(finished(bin)), 0);
-    } else if (target.bin_stride == sizeof(Out)) {
+    INLINE Values finished(ptrdiff_t bin) const {
+        const char* slot = slots + bins.slots[bin];
+        if constexpr (R::DIVIDES && !ADDS) {
+            if (bins.divisors) return divide<R, Out>(load<Slot<R>>(slot), bins.divisors[bin]);
+        }
+        return load<Values>(slot);
+    }
+
+    template <int N, class V>
+    INLINE void write(char* to, const V& values, int first_lane) const {
+        prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(to) + target.ahead));
+        auto from = reinterpret_cast<const char*>(&values) + first_lane * sizeof(Out);
+        if constexpr (ADDS) put(to, load<Vector<Out, N>>(to) + load<Vector<Out, N>>(from));
+        else memcpy(to, from, N * sizeof(Out));
+    }
+
+    INLINE void write_vector(char* to, Values values) const { write<L>(to, narrow<Value, Out, L>(values), 0); }
+
+    // The bins of all lanes are one run of memory.
+    template <int COUNT>
+    INLINE void write_interleaved() const {
+        Values values[COUNT];
+        UNROLL for (int i = 0; i < COUNT; i++) values[i] = finished(i);
+        rearrange<Interleaved, L, COUNT>(values, [&](int i, Values mixed) {
+            write_vector(target.first + i * L * sizeof(Out), mixed);
+        });
+    }
+
+    // The bins of each lane are adjacent. Returns how many were written.
+    INLINE ptrdiff_t write_transposed() const {
+        if (L > 2 && target.lanes >= L && target.lane_stride == bins.count * target.bin_stride) {
+            if (bins.count == 2) return write_interleaved<2>(), 2;
+            if (bins.count == 3) return write_interleaved<3>(), 3;
+            if (bins.count == 4) return write_interleaved<4>(), 4;
+        }
+        ptrdiff_t bin = 0;
         for (; L > G && target.lanes >= L && bin + L <= bins.count; bin += L) {
-            Slot<R> square[L];
+            Values square[L];
             UNROLL for (int i = 0; i < L; i++) square[i] = finished(bin + i);
             char* to = target.first + bin * sizeof(Out);
-            transpose<L>(square, L, [&](int, Slot<R> values) {
-                write<Out, Adds, L>(to, target.ahead, narrow<Work, Out, L>(values), 0);
+            transpose<L>(square, L, [&](int, Values values) {
+                write_vector(to, values);
                 advance(to, target.lane_stride);
             });
         }
         for (; bin + G <= bins.count; bin += G) {
-            Slot<R> squares[G];
+            Values squares[G];
             UNROLL for (int i = 0; i < G; i++) squares[i] = finished(bin + i);
             transpose_squares<L, G>(squares);
             char* to = target.first + bin * sizeof(Out);
             UNROLL for (int lane = 0; lane < L; lane++, advance(to, target.lane_stride)) {
                 if (lane == target.lanes) break;
-                write<Out, Adds, G>(to, target.ahead, narrow<Work, Out, L>(squares[lane % G]), lane / G * G);
+                write<G>(to, narrow<Value, Out, L>(squares[lane % G]), lane / G * G);
             }
         }
+        return bin;
     }
-    for (; bin < bins.count; bin++) {
-        auto values = narrow<Work, Out, L>(finished(bin));
+
+    INLINE void write_lanes(ptrdiff_t bin) const {
+        auto values = narrow<Value, Out, L>(finished(bin));
         char* to = target.first + bin * target.bin_stride;
         UNROLL for (int lane = 0; lane < L; lane++, advance(to, target.lane_stride)) {
             if (lane == target.lanes) break;
-            write<Out, Adds, 1>(to, target.ahead, values, lane);
+            write<1>(to, values, lane);
         }
     }
-}
 
-// Adds each bin's gradient, which the target holds, to the cell that won the bin.
-template <class R>
-INLINE void route_vector(const Target& target, const char* slots, const Bins& bins) {
-    using Work = typename R::Work;
-    using Out = typename R::Out;
-    for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
-        const char* keys = slots + bins.slots[bin];
-        const char* from = target.first + bin * target.bin_stride;
-        UNROLL for (int lane = 0; lane < LANES<Work>; lane++, advance(from, target.lane_stride)) {
-            if (lane == target.lanes) break;
-            add_to<Out, 1>(target.gradient + R::index(keys, lane) * sizeof(Out), from);
-        }
-    }
-}
-
-template <class R, bool Adds>
-void store(const Target* destination, const char* slots, ptrdiff_t step, const Bins* source) {
-    constexpr int L = LANES<typename R::Work>;
-    const Bins bins = *source;
-    for (Target target = *destination; target.lanes > 0; target.lanes -= L) {
-        if constexpr (R::ROUTES) route_vector<R>(target, slots, bins);
-        else store_vector<R, Adds>(target, slots, bins);
+    INLINE void next_vector(ptrdiff_t pitch) {
+        target.lanes -= L;
         advance(target.first, L * target.lane_stride);
-        advance(slots, step);
+        advance(slots, pitch);
     }
-}
+};
 
-// Adds to each bin's slot the share of its gradient that falls to one cell.
-template <class R>
-void share(char* slots, const Target* destination, const Bins* source) {
-    using Work = typename R::Work;
-    using Out = typename R::Out;
-    constexpr int L = LANES<Work>;
-    const Target target = *destination;
-    const Bins bins = *source;
-    for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
-        const char* from = target.first + bin * target.bin_stride;
-        Out lanes[L];
-        UNROLL for (int i = 0; i < L; i++) lanes[i] = load<Out>(from + (i < target.lanes ? i * target.lane_stride : 0));
-        auto gradient = read_as<Out, Work, L>(reinterpret_cast<const char*>(lanes));
-        char* slot = slots + bins.slots[bin];
-        put(slot, load<Slot<R>>(slot) + divide<R>(gradient, bins.divisors[bin]));
+template <class R, class Out, bool ADDS = false>
+void store(const Target* target, const char* slots, ptrdiff_t pitch, const Bins* bins) {
+    Writer<R, Out, ADDS> writer{*target, slots, *bins};
+    const ptrdiff_t count = bins->count, bin_stride = target->bin_stride;
+    if (target->lane_stride == sizeof(Out)) {
+        for (; writer.target.lanes >= writer.L; writer.next_vector(pitch)) {
+            for (ptrdiff_t bin = 0; bin < count; bin++)
+                writer.write_vector(writer.target.first + bin * bin_stride, writer.finished(bin));
+        }
+    }
+    for (; writer.target.lanes > 0; writer.next_vector(pitch)) {
+        for (ptrdiff_t bin = bin_stride == sizeof(Out) ? writer.write_transposed() : 0; bin < count; bin++)
+            writer.write_lanes(bin);
     }
 }
 

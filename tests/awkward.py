@@ -6,10 +6,12 @@ import numpy as np
 from hypothesis import strategies as st
 
 import sppool
+from sppool._native import hook
 
 FLOATS = ["f4", "f8", "f2", "g"]
 DTYPES = [*FLOATS, "u1", "i1", "u2", "i2", "i4", "u4", "i8", "u8", "?"]
 SCHEMES = ["solver", "overlap", "paper", "caffe", "same", "adaptive"]
+REDUCTIONS = ["max", "mean", "nanmax", "nanmean"]
 ORDERS = ["level", "channel", "bin"]
 # One below, at and above each vector width, and the unrolled widths.
 VECTOR_EDGES = sorted({edge + step for edge in (2, 4, 8, 16, 32, 48, 64) for step in (-1, 0, 1)})
@@ -30,6 +32,8 @@ def values(rng, shape, dtype, flavour="plain"):
         x = -abs(x) - 1
     if flavour == "special" and x.size:
         x.flat[rng.integers(x.size, size=6)] = [np.nan, -np.nan, np.inf, -np.inf, 1e-7, 6e4]
+    if flavour == "missing":
+        x[rng.random(shape) < rng.choice([0.02, 0.7])] = np.nan
     return x.astype(dtype)
 
 
@@ -111,7 +115,7 @@ def arrays(draw, ndim=None, dtypes=DTYPES, most_cells=60_000):
     while math.prod(shape) > most_cells:
         axis = rng.integers(len(shape))
         shape[axis] = (shape[axis] + 1) // 2
-    flavour = draw(st.sampled_from(["plain", "ties", "negative", "special"]))
+    flavour = draw(st.sampled_from(["plain", "ties", "negative", "special", "missing"]))
     x = values(rng, shape, draw(st.sampled_from(dtypes)), flavour)
     disguise = draw(st.sampled_from([*DISGUISES, "broadcast", *["clean", "channels last"] * 3]))
     if disguise == "broadcast":
@@ -127,6 +131,8 @@ def scattered(size, bins):
 
 def levels(ndim):
     count = st.integers(1, 7 if ndim < 3 else 4)
+    if ndim < 3:
+        count = st.one_of(count, count, st.integers(8, 200 if ndim == 1 else 24))
     return st.lists(st.one_of(count, st.tuples(*[count] * ndim)), min_size=1, max_size=4)
 
 
@@ -135,7 +141,7 @@ def options(draw, *shapes):
     """Options that are valid for all these spatial shapes."""
     chosen = {
         "levels": draw(levels(len(shapes[0]))),
-        "reduce": draw(st.sampled_from(["max", "mean"])),
+        "reduce": draw(st.sampled_from([*REDUCTIONS, "max", "mean"])),
         "scheme": draw(st.sampled_from([*SCHEMES, scattered])),
         "order": draw(st.sampled_from(ORDERS)),
     }
@@ -147,6 +153,11 @@ def options(draw, *shapes):
     except ValueError:
         chosen["scheme"] = "adaptive"
     return chosen
+
+
+def walks():
+    """The driver's own choice, or else one walk wherever that can serve."""
+    return st.sampled_from([hook.WALKS, hook.WALKS, ["ROWS"], *([walk] for walk in hook.WALKS)])
 
 
 @st.composite

@@ -4,7 +4,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from sppool import _core
+import sppool
+from sppool._native import hook
 
 settings.register_profile(
     "seeded",
@@ -20,12 +21,12 @@ if os.environ.get("CI"):
     # A missing optional package must fail here, not skip.
     pytest.importorskip = importlib.import_module
 
-BEST_ISA = _core.isa_name()
+BEST_ISA = sppool.info()["isa"]
 
 
-@pytest.fixture(params=_core.ISAS[: _core.ISAS.index(BEST_ISA) + 1])
+@pytest.fixture(params=hook.ISAS[: hook.ISAS.index(BEST_ISA) + 1])
 def isa(request):
     """Runs the test on every instruction set that this CPU has."""
-    _core.cap_isa(request.param)
+    hook.cap_isa(request.param)
     yield request.param
-    _core.cap_isa(BEST_ISA)
+    hook.cap_isa(BEST_ISA)

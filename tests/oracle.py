@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 
 import numpy as np
 
@@ -24,15 +25,24 @@ def divisor(cells, shape, grid, scheme):
 
 
 def result_dtype(dtype, reduce):
-    if reduce == "max" or dtype.kind == "f":
+    if reduce.endswith("max") or dtype.kind == "f":
         return dtype.newbyteorder("=")
     return np.dtype("f4" if dtype.itemsize <= 2 else "f8")
 
 
 def reduce_cells(cells, reduce, count):
     axes = tuple(range(2, cells.ndim))
-    with np.errstate(invalid="ignore"):
-        return cells.max(axes) if reduce == "max" else cells.sum(axes, np.longdouble) / count
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        if reduce == "max":
+            return cells.max(axes)
+        if reduce == "nanmax":
+            return np.fmax.reduce(cells, axes)
+        if reduce == "mean":
+            return cells.sum(axes, np.longdouble) / count
+        missing = cells != cells
+        mean = np.where(missing, 0, cells).sum(axes, np.longdouble) / (count - missing.sum(axes))
+        return np.where(missing.all(axes), np.nan, mean)
 
 
 def lay_out(levels, order):
@@ -62,10 +72,14 @@ def backward(x, grad, levels=(4, 2, 1), reduce="max", scheme="solver", order="le
         for index, window in zip(np.ndindex(grid), windows(x.shape[2:], grid, scheme), strict=True):
             cells, arriving = x[window], level[(..., *index)].astype(float)
             flat = cells.reshape(*x.shape[:2], -1)
-            if reduce == "max":
-                share = np.arange(flat.shape[2]) == flat.argmax(2)[..., None]
+            counted = flat == flat if reduce.startswith("nan") else np.ones(flat.shape, bool)
+            if reduce.endswith("max"):
+                largest = reduce_cells(cells, reduce, 1)[..., None]
+                wins = counted & ((flat == largest) | (flat != flat))
+                share = wins & (wins.cumsum(2) == 1)
             else:
-                share = np.ones(flat.shape) / divisor(cells, x.shape[2:], grid, scheme)
+                count = divisor(cells, x.shape[2:], grid, scheme) - (~counted).sum(2, keepdims=True)
+                share = counted / np.maximum(count, 1)
             gradient[window] += (share * arriving[..., None]).reshape(cells.shape)
     return gradient
 
@@ -103,7 +117,7 @@ def assert_pooled(pool, actual, x, *args, **options):
     """A maximum must be exact, and a mean within rounding of its bin's mean magnitude."""
     expected = pool(x, *args, **options)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if options.get("reduce", "max") == "max":
+    if options.get("reduce", "max").endswith("max"):
         np.testing.assert_array_equal(actual, expected)
         return
     finite = np.isfinite(expected)
@@ -111,4 +125,6 @@ def assert_pooled(pool, actual, x, *args, **options):
     limits = np.finfo(expected.dtype)
     magnitude = pool(abs(x.astype(np.longdouble)), *args, **options)[finite]
     error = abs(actual[finite].astype(np.longdouble) - expected[finite])
-    assert (error <= max(limits.eps, 1e-13) * magnitude + limits.smallest_subnormal).all()
+    # Short float32 sums stay in float32, within the bound that the manual gives.
+    bound = 1e-6 if x.dtype.type is np.float32 else max(limits.eps, 1e-13)
+    assert (error <= bound * magnitude + limits.smallest_subnormal).all()

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sppool
+from sppool._native import hook
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -22,7 +23,10 @@ def test_any_array_with_any_options(data):
     options = data.draw(awkward.options(x.shape[2:]))
     view, layout = data.draw(awkward.in_any_layout(x))
     before = x.tobytes()
-    oracle.assert_pooled(oracle.spp, sppool.spp(view, layout=layout, **options), x, **options)
+    with hook.forced(walks=data.draw(awkward.walks())):
+        first, repeated = (sppool.spp(view, layout=layout, **options) for _ in range(2))
+    oracle.assert_pooled(oracle.spp, first, x, **options)
+    np.testing.assert_array_equal(repeated, first, strict=True)
     assert x.tobytes() == before
 
 
@@ -46,7 +50,8 @@ def test_gradients(data):
     view, layout = data.draw(awkward.in_any_layout(x))
     width = sppool.output_size(x.shape[1], options["levels"], ndim=x.ndim - 2)
     grad = np.random.default_rng(0).uniform(1, 2, (len(x), width)).astype(x.dtype)
-    actual = sppool.spp_backward(view, grad, layout=layout, **options)
+    with hook.forced(walks=data.draw(awkward.walks())):
+        actual = sppool.spp_backward(view, grad, layout=layout, **options)
     assert (actual.shape, actual.dtype) == (view.shape, x.dtype.newbyteorder("="))
     actual = actual.transpose([layout.index(axis) for axis in "NCDHWL" if axis in layout])
     tolerance = max(20 * np.finfo(x.dtype).eps, 1e-13)
@@ -64,8 +69,9 @@ def test_gradients_of_padded_batches(data):
     for sample, size in enumerate(sizes):
         corner = (slice(sample, sample + 1), ..., *map(slice, size))
         expected[corner] = oracle.backward(x[corner], grad[:1], **options)
-    actual = sppool.spp_backward(x, grad, sizes=sizes, layout=layout, **options)
-    np.testing.assert_allclose(actual, expected, 1e-6)
+    with hook.forced(walks=data.draw(awkward.walks())):
+        actual = sppool.spp_backward(x, grad, sizes=sizes, layout=layout, **options)
+    np.testing.assert_allclose(actual, expected, 20 * np.finfo("f4").eps)
 
 
 @given(st.data())
@@ -79,11 +85,15 @@ def test_boxes(data):
     boxes = awkward.random_boxes(rng, data.draw(st.integers(1, 4)), x.shape)
     boxes[:, 1:] /= options["scale"]
     view, layout = data.draw(awkward.in_any_layout(x))
-    # The number of boxes decides between crops and tables, and how deep the tables go.
+    # The number of boxes decides how many tables there are.
     copies = data.draw(st.sampled_from([1, 4, 150]))
-    actual = sppool.spp_regions(view, np.tile(boxes, (copies, 1)), layout=layout, **options)
+    path = data.draw(st.sampled_from([None, "tables", "crops"]))
+    with hook.forced(box_path=path, walks=data.draw(awkward.walks())):
+        actual = sppool.spp_regions(view, np.tile(boxes, (copies, 1)), layout=layout, **options)
     oracle.assert_pooled(oracle.regions, actual[: len(boxes)], x, boxes, **options)
-    np.testing.assert_array_equal(actual, np.tile(actual[: len(boxes)], (copies, 1)))
+    oracle.assert_pooled(oracle.regions, actual[-len(boxes) :], x, boxes, **options)
+    if options["reduce"].endswith("max"):  # many boxes may be summed through different tables
+        np.testing.assert_array_equal(actual, np.tile(actual[: len(boxes)], (copies, 1)))
 
 
 @pytest.mark.parametrize("reduce", ["max", "mean"])
@@ -122,7 +132,7 @@ def test_maps_too_large_for_one_strip_or_task(shape, dtype, layout, disguise):
 @pytest.mark.parametrize("order", awkward.ORDERS)
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 @pytest.mark.parametrize("levels", [[(100, 90), 2], [(2, 700), (20, 1)]], ids=["grid", "row"])
-def test_pyramids_too_large_for_one_pass(levels, reduce, order):
+def test_fine_grids_in_every_call(levels, reduce, order):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((1, 2, 131, 150))
     options = {"levels": levels, "reduce": reduce, "order": order}

@@ -54,3 +54,29 @@ def test_threads_share_one_long_sequence(reduce):
     x, grad = np.random.default_rng(0).random((1, 1, 3_000_001)), np.arange(1.0, 8)[None]
     actual = sppool.spp_backward(x, grad, reduce=reduce, layout="NCL", threads=2)
     np.testing.assert_allclose(actual, oracle.backward(x, grad, reduce=reduce))
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_16_bit_gradients_are_rounded_once(isa, reduce):
+    def gradient(dtype, grad):
+        x, grad = np.ones(1, dtype), np.array(grad, dtype)
+        return float(sppool.spp_backward(x, grad, len(grad), reduce=reduce, layout="L")[0])
+
+    assert gradient("f2", [4e4, 4e4, -4e4]) == 4e4
+    assert gradient("f2", [2048, *[1] * 63]) == np.float16(2111)
+    assert gradient(pytest.importorskip("ml_dtypes").bfloat16, [1] * 600) == 600
+
+
+def test_missing_cells_get_no_gradient(isa):
+    x, grad = np.array([np.nan, -np.inf, np.nan, np.nan, 1, 3], "f4"), [10, 20, 30]
+    for dtype in "f2", "f4", "f8":
+        for reduce, last in ("nanmax", [0, 30]), ("nanmean", [15, 15]):
+            actual = sppool.spp_backward(x.astype(dtype), grad, 3, reduce=reduce, layout="L")
+            assert actual.tolist() == [0, 10, 0, 0, *last]
+
+
+def test_a_long_list_of_outs():
+    maps = list(np.random.default_rng(0).random((20_000, 1, 2, 2)))
+    outs = list(np.ones((20_000, 1, 2, 2)))
+    sppool.spp_backward(maps, np.ones((20_000, 1)), 1, out=outs)
+    assert np.array_equal(np.sum(outs, (1, 2, 3)), np.ones(20_000))

@@ -1,11 +1,15 @@
+import io
 import os
 import pickle
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import linux_only, run
+from processes import ENVIRONMENT, linux_only, run
 
 import sppool
 from sppool._cli import main
@@ -16,6 +20,7 @@ X = np.random.default_rng(0).random((2, 3, 9, 8), np.float32)
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "getsignal", lambda number: signal.SIG_IGN)  # pytest keeps its own
     np.save("x.npy", X)
 
     def call(*words):
@@ -55,14 +60,18 @@ def test_every_option(cli):
     ("words", "levels"),
     [
         *[([text], (4, 2, 1)) for text in ("4,2,1", "4, 2, 1", "4 2 1", "(4, 2, 1)", "[4,2,1,]")],
-        (["4,", "2,", "1"], (4, 2, 1)),
-        (["4", "2", "1"], (4, 2, 1)),
         *[([text], [(2, 3), 1]) for text in ("2x3,1", "2 × 3, 1", "2X3,1x1")],
     ],
 )
 def test_levels_as_people_type_them(cli, words, levels):
     cli("pool", "x.npy", "--levels", *words, "-o", "y.npy")
     assert np.array_equal(np.load("y.npy"), sppool.spp(X, levels))
+
+
+@pytest.mark.parametrize("words", ["--levels 4, 2, 1", "--levels 4 2 1", "--levels=4 ,2"])
+def test_levels_that_the_shell_has_split(cli, words):
+    with pytest.raises(SystemExit, match="the shell splits at spaces"):
+        cli("pool", "x.npy", *words.split())
 
 
 def test_a_nested_level_is_not_taken_for_two(cli, capsys):
@@ -83,7 +92,7 @@ DAMAGE = {
     "channels": lambda path: np.save(path, X[:, :2]),
     "dtype": lambda path: np.save(path, X.astype(float)),
     "rank": lambda path: np.save(path, X[0, 0]),
-    "small": lambda path: np.save(path, X[..., :2]),
+    "no cells": lambda path: np.save(path, X[..., :0]),
 }
 
 
@@ -129,6 +138,11 @@ def test_the_output_keeps_its_link_and_mode(cli):
         "solve 0 4",
         "pool -o new/",
         "pool x.npy -o x.npy",
+        "pool . -o x.npy",
+        "pool x.npy --names x.npy",
+        "pool x.npy -o y.npy --names y.npy",
+        "pool @missing.txt",
+        "pool @x.npy",
     ],
 )
 def test_a_mistake_is_one_line(cli, words):
@@ -145,7 +159,8 @@ def test_solve_makes_the_solver_s_case(cli):
     assert " ".join(rows("5", "4")["solver"].split()) == "solver 2 1 0 0:2 1:3 2:4 3:5 ok"
     assert "padding 2 is more than half of kernel 2" in rows("5", "4")["caffe"]
     assert "6 bins, not 4" in rows("7", "4")["paper"]
-    assert "fewer cells" in rows("3", "4")["solver"]
+    assert "fewer cells" in rows("3", "4")["paper"]
+    assert rows("3", "4")["solver"].endswith("0:1 0:2 1:3 2:3  ok: cells repeat")
 
 
 def test_info_and_the_cap_on_the_instruction_set():
@@ -153,3 +168,106 @@ def test_info_and_the_cap_on_the_instruction_set():
     assert run("-m", "sppool", "info", SPPOOL_ISA="sse", check=False).stderr.startswith(
         "sppool: SPPOOL_ISA"
     )
+
+
+@pytest.mark.parametrize("inputs", [[], ["empty"], ["@empty.txt"]])
+def test_no_input_leaves_the_old_output(cli, inputs):
+    Path("empty").mkdir(), Path("empty.txt").write_text("\n"), Path("y.npy").write_text("old")
+    with pytest.raises(SystemExit, match=r"no input|no \.npy|lists nothing"):
+        cli("pool", *inputs, "-o", "y.npy")
+    assert Path("y.npy").read_text() == "old"
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_folders_archives_and_names(cli, save):
+    Path("maps").mkdir()
+    for name, x in {"b.npy": X[0, :, :2], "a.npy": X[1], "._a.npy": X.astype(str)}.items():
+        np.save(Path("maps", name), x)
+    Path("maps", "notes.txt").touch()
+    save("more.npz", z=X, y=np.asfortranarray(X[0]))
+    lines = cli("pool", "maps", "more.npz", "-o", "y.npy", "--names", "names.txt").splitlines()
+    assert lines == ["4 inputs: 3 channels of float32, from 2x8 to 9x8", "y.npy: float32 (5, 63)"]
+    assert np.array_equal(np.load("y.npy"), sppool.spp([X[1], X[0, :, :2], X, X[0]]))
+    names = [str(Path("maps", name)) for name in ("a.npy", "b.npy")] + ["more.npz:z"] * 2
+    assert Path("names.txt").read_text().splitlines() == [*names, "more.npz:y"]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", " \r\n\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_list_as_editors_save_it(cli, encoding, ending):
+    np.save("thé one.npy", X[0])
+    lines = ["thé one.npy", "--levels", "2, 1", "x.npy", ""]
+    Path("list.txt").write_bytes(ending.join(lines).encode(encoding))
+    cli("pool", "@list.txt", "-o", "y.npy")
+    assert np.array_equal(np.load("y.npy"), sppool.spp([X[0], X], (2, 1)))
+
+
+def test_every_bad_file_is_named_before_any_is_pooled(cli, monkeypatch):
+    for damage in "channels", "truncated":
+        DAMAGE[damage](Path(f"{damage}.npy"))
+    Path("broken.npz").write_text("PK")
+    monkeypatch.delattr(sppool, "spp")
+    with pytest.raises(SystemExit) as stopped:
+        cli("pool", "channels.npy", "x.npy", "truncated.npy", "x.npy", "broken.npz")
+    named = {line.split(": ")[1] for line in str(stopped.value).splitlines()}
+    assert named == {"channels.npy", "truncated.npy", "broken.npz"}
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_batch_larger_than_one_piece(cli, order):
+    x = np.random.default_rng(0).random((50, 3, 200, 200), np.float32)
+    np.save("large.npy", np.asarray(x, order=order))
+    np.save("sizes.npy", sizes := np.arange(100, 200).reshape(50, 2))
+    cli("pool", "large.npy", "--sizes", "sizes.npy", "-o", "y.npy")
+    assert np.array_equal(np.load("y.npy"), sppool.spp(x, sizes=sizes))
+
+
+@linux_only
+@pytest.mark.capped
+def test_memory_does_not_grow_with_the_output(cli):
+    np.save("many.npy", np.ones((400, 1, 4, 4), np.float32))
+    script = """
+        import resource, runpy, sppool._cli
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (48 << 20), -1))
+        runpy.run_module("sppool")
+    """
+    run("-c", script, "pool", "many.npy", "--levels", "500", "--threads", "1", "-o", "y.npy")
+    assert np.load("y.npy", "r")[-1].sum() == 250_000
+
+
+@linux_only
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_terminated_run_leaves_no_file(cli, name):
+    np.save("many.npy", np.ones((5000, 1, 4, 4), np.float32))
+    words = ["-m", "sppool", "pool", "many.npy", "--levels", "500", "-o", "y.npy", "--names", "n"]
+    number = getattr(signal, name)
+    with subprocess.Popen(
+        [sys.executable, *words],
+        env=ENVIRONMENT,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
+        while len(os.listdir()) < 4 and process.poll() is None:
+            time.sleep(0.002)
+        process.send_signal(number)
+    assert process.returncode == 128 + number
+    assert sorted(os.listdir()) == ["many.npy", "x.npy"]
+
+
+def test_progress_shows_only_on_a_terminal(cli, monkeypatch):
+    for is_terminal in False, True:
+        monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
+        screen.isatty = lambda answer=is_terminal: answer
+        cli("pool", "x.npy", "x.npy")
+        assert ("pooling: 0 of 2" in screen.getvalue()) == is_terminal
+
+
+@pytest.mark.slow
+def test_a_hundred_thousand_files(cli):
+    Path("maps").mkdir()
+    np.save("one.npy", np.zeros((1, 3, 3), np.int32))
+    start = Path("one.npy").read_bytes()[:-4]
+    for number in range(100_000):
+        Path("maps", f"{number:06}.npy").write_bytes(start + np.int32(number).tobytes())
+    assert len(cli("pool", "maps", "--levels", "1", "-o", "y.npy").splitlines()) == 3
+    assert np.array_equal(np.load("y.npy")[:, 0], np.arange(100_000))

@@ -1,6 +1,10 @@
 import awkward
 import numpy as np
+import oracle
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from processes import run
 
 import sppool
 
@@ -14,10 +18,57 @@ X = np.random.default_rng(0).standard_normal((5, 6, 13, 10)).astype(np.float32)
 )
 def test_any_chunks_give_the_same_values(chunks, order):
     sizes = [(13, 10), (4, 5), (9, 9), (13, 4), (6, 7)]
-    for options in {"order": order}, {"order": order, "reduce": "mean", "sizes": sizes}:
-        lazy, expected = sppool.spp(da.from_array(X, chunks), **options), sppool.spp(X, **options)
+    mask = np.zeros((5, 13, 10), bool)
+    mask[:, 6:, 1:8], mask[0] = True, True
+    for options in {}, {"sizes": sizes}, {"mask": mask}:
+        lazy = sppool.spp(da.from_array(X, chunks), order=order, **options)
+        expected = sppool.spp(X, order=order, **options)
         assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
         assert np.array_equal(lazy.compute(), expected)
+        options |= {"order": order, "reduce": "mean"}
+        lazy = sppool.spp(da.from_array(abs(X), chunks), **options)
+        np.testing.assert_allclose(lazy.compute(), sppool.spp(abs(X), **options), 1e-6)
+
+
+@given(st.data())
+def test_tiles_of_any_array(data):
+    x = data.draw(awkward.arrays(most_cells=3000))
+    options = data.draw(awkward.options(x.shape[2:]))
+    view, layout = data.draw(awkward.in_any_layout(x))
+    chunks = [-(-size // data.draw(st.integers(1, 2))) for size in view.shape]
+    lazy = sppool.spp(da.from_array(view, chunks, name=False), layout=layout, **options)
+    oracle.assert_pooled(oracle.spp, lazy.compute(scheduler="sync"), x, **options)
+
+
+@pytest.mark.parametrize("chunks", [(2, 6, 13, 10), 4])
+@pytest.mark.parametrize("planning", [False, True])
+def test_equal_calls_get_equal_names(chunks, planning):
+    script = f"""
+        import dask
+        dask.config.set({{"tokenize.ensure-deterministic": True}})
+        dask.config.set({{"array.query-planning": {planning}}})
+        import dask.array as da, numpy as np, sppool
+        x = da.from_array(np.ones((5, 6, 13, 10)), {chunks})
+        y = sppool.spp(x, sizes=[(9, 9)] * 5)
+        assert y.name != sppool.spp(x, sizes=[(9, 8)] * 5).name
+        assert y.name != sppool.spp(x, sizes=[(9, 9)] * 5, reduce="mean").name
+        print(y.name, y.compute().min())
+    """
+    assert run("-c", script).stdout == run("-c", script).stdout
+
+
+def test_a_mask_inside_a_dask_array_is_never_dropped():
+    masked = da.ma.masked_greater(da.from_array(X, 4), 1)
+    calls = [
+        lambda: sppool.spp(masked),
+        lambda: sppool.spp([masked]),
+        lambda: sppool.spp_regions(masked, [[0, 0, 0, 5, 5]]),
+        lambda: sppool.spp_backward(masked, np.ones((5, 126))),
+        lambda: sppool.spp(masked.map_blocks(lambda block: block, meta=X[:0])).compute(),
+    ]
+    for call in calls:
+        with pytest.raises(TypeError, match="masked"):
+            call()
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "HWC", "HW", "L"])
@@ -36,13 +87,14 @@ def test_nothing_is_computed_until_asked():
     with pytest.raises(RuntimeError, match="computed"):
         lazy.compute()
     with pytest.raises(ValueError, match="adaptive"):
-        sppool.spp(x, 11)
+        sppool.spp(x, 11, scheme="paper")
     with pytest.raises(TypeError, match="out"):
         sppool.spp(x, out=np.empty((5, 126), "f4"))
 
 
-def test_a_filtered_batch_of_unknown_length():
-    x = da.from_array(X, (2, 6, 13, 10))
+@pytest.mark.parametrize("chunks", [(2, 6, 13, 10), (2, 6, 5, 4)])
+def test_a_filtered_batch_of_unknown_length(chunks):
+    x = da.from_array(X, chunks)
     lazy = sppool.spp(x[x[:, 0, 0, 0] > 0])
     assert np.array_equal(lazy.compute(), sppool.spp(X[X[:, 0, 0, 0] > 0]))
 
@@ -52,16 +104,31 @@ def test_empty_chunks_beside_a_single_sample_and_channel():
     assert np.array_equal(lazy.compute(), sppool.spp(X[:1, :1]))
 
 
-def test_on_worker_processes():
+@pytest.fixture(scope="module")
+def client():
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(
         n_workers=2,
         processes=True,
+        memory_limit="600MiB",
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False},
     )
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def test_on_worker_processes(client):
     options = {"order": "bin", "scheme": lambda size, bins: sppool.edges(size, bins, "adaptive")}
-    with cluster, distributed.Client(cluster) as client:
-        actual = client.compute(sppool.spp(da.from_array(X, (2, 4, 7, 10)), **options)).result(60)
+    actual = client.compute(sppool.spp(da.from_array(X, (2, 4, 7, 10)), **options)).result(60)
     assert np.array_equal(actual, sppool.spp(X, **options))
+
+
+@pytest.mark.capped
+def test_a_raster_larger_than_the_cluster_s_memory(client):
+    cells = da.arange(1 << 14, chunks=1 << 10, dtype=float)
+    raster = cells[:, None] + cells  # 2 GiB
+    actual = client.compute(sppool.spp(raster, 16, layout="HW", reduce="mean")).result(120)
+    means = np.arange(16) * 1024 + 511.5
+    np.testing.assert_allclose(actual, (means[:, None] + means).ravel())

@@ -1,6 +1,7 @@
 """The code in the manual and in docstrings runs."""
 
 import doctest
+import graphlib
 import importlib
 import re
 from pathlib import Path
@@ -19,21 +20,30 @@ BLOCKS = {
 }
 
 
-@pytest.mark.parametrize("name", BLOCKS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * ("from_pretrained" in block))
+        for name, block in BLOCKS.items()
+    ],
+)
 def test_manual(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
-    for package in re.findall(r"\b(torch|dask|sklearn|matplotlib)\b", BLOCKS[name]):
+    for package in re.findall(
+        r"\b(torch|dask|sklearn|matplotlib|skimage|onnxruntime|transformers)\b", BLOCKS[name]
+    ):
         pytest.importorskip(package)
     assert "assert " in BLOCKS[name]
     exec(BLOCKS[name], {})
 
 
 @pytest.mark.parametrize(
-    "name", ["_spp", "_regions", "_backward", "_pyramid", "_geometry", "_feasibility", "torch"]
+    "name",
+    ["_spp", "_regions", "_backward", "_vectors", "_geometry", "_feasibility", "torch", "sklearn"],
 )
 def test_docstrings(name):
-    if name == "torch":
+    if not name.startswith("_"):
         pytest.importorskip(name)
     results = doctest.testmod(importlib.import_module(f"sppool.{name}"))
     assert results.attempted
@@ -49,3 +59,19 @@ def test_importing_loads_only_numpy_and_the_standard_library():
         print(*(name for name in loaded - sys.stdlib_module_names if "cython" not in name))
     """
     assert run("-c", script).stdout.split() == ["sppool"]
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    package = ROOT / "src/sppool"
+    files = {}
+    for path in [*package.rglob("*.py"), *package.rglob("*.pyx"), *package.rglob("*.pxd")]:
+        parts = path.relative_to(package.parent).with_suffix("").parts
+        files.setdefault(".".join(parts).removesuffix(".__init__"), []).append(path)
+    uses = {module: set() for module in files}
+    for module, paths in files.items():
+        text = "".join(path.read_text("utf-8") for path in paths)
+        uses[module] |= {"sppool"} if re.search(r"^import sppool$", text, re.M) else set()
+        for source, names in re.findall(r"^ *from (sppool\S*) c?import (.*)", text, re.M):
+            for name in re.findall(r"\w+", names) or [""]:
+                uses[module].add(f"{source}.{name}" if f"{source}.{name}" in files else source)
+    assert len(list(graphlib.TopologicalSorter(uses).static_order())) == len(files)

@@ -6,6 +6,12 @@ import pytest
 import sppool
 
 X = np.ones((2, 3, 8, 8), np.float32)
+MASK = np.ones((2, 8, 8), int)
+
+
+class Wrapper:
+    def __array__(self, dtype=None, copy=None):
+        return np.ma.array(X)
 
 
 def refused(message):
@@ -24,17 +30,20 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0]
         ({"reduce": ["max"]}, "reduce="),
         ({"scheme": "torch"}, "scheme='torch'"),
         ({"order": "C"}, "order='C'"),
-        *[
-            ({"layout": layout}, "layout")
-            for layout in ["NC", "NCHH", "NCXY", "DHWL", "", None, []]
-        ],
+        *[({"layout": layout}, "layout") for layout in ["NC", "NCHH", "NCXY", "DHWL", "", 4, []]],
         *[({"threads": threads}, "threads") for threads in [0, -1, 1.5, "2", True]],
         ({"x": X[0]}, 'try layout="CHW" or "HWC"'),
-        ({"x": X[..., :3]}, "axis W of x"),
-        ({"x": X[..., :3]}, 'fewer cells than bins; use scheme="adaptive"'),
-        ({"x": X[..., :3]}, 'pass layout="NHWC"'),
+        ({"x": X[..., :3], "scheme": "caffe"}, "axis W of x"),
+        ({"x": X[..., :3], "scheme": "paper"}, 'fewer cells than bins; use scheme="solver"'),
+        ({"x": np.ones((2, 28, 30, 3))}, 'layout="NHWC" if it does, or layout="NCHW"'),
+        ({"x": [np.ones((30, 30, 1))]}, "x[0]: x has shape (30, 30, 1)"),
+        ({"levels": [(2.0, True)]}, "levels[0] must be an integer"),
+        ({"x": [], "sizes": "junk"}, "sizes is a str"),
         ({"x": X[..., :0], "scheme": "adaptive"}, "axis W of x"),
-        ({"x": np.ma.array(X)}, "masked"),
+        ({"x": np.ma.array(X)}, '.filled(np.nan) of it as floats, with reduce="nanmax"'),
+        ({"x": [list(np.ma.array(X[0]))]}, "masked"),
+        ({"x": [[[[1.0, np.ma.masked]]]]}, "masked"),
+        ({"x": Wrapper()}, "masked"),
         ({"x": [X[0], np.ma.array(X[0])]}, "x[1] is a masked"),
         *[({"x": X.astype(dtype)}, "x has dtype") for dtype in ["c8", "O", "U3", "S3", "m8[s]"]],
         ({"x": None}, "x is a NoneType"),
@@ -42,19 +51,27 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0]
         ({"x": [X[0], X[0, :2]]}, "x[1] has 2 channels"),
         ({"x": [X[0], X[0].astype("f8")]}, "x[1] is float64"),
         ({"x": [X[0], X[0, 0]]}, "x[1] has shape"),
-        ({"x": [X[0], X[0, :, :3]]}, "x[1]: axis H"),
+        ({"x": [X[0], X[0, :, :0]]}, "x[1]: axis H"),
         ({"x": [X[0], "map"]}, "x[1] is a str"),
         ({"sizes": [8, 8]}, "it needs (2, 2)"),
         ({"sizes": [[8, 8], [8, 9]]}, "sizes[1] is [8, 9]"),
         ({"sizes": [[8, 8], [0, 8]]}, "sizes[1]"),
         ({"sizes": [[8, 8], [4.5, 8]]}, "sizes[1]"),
         ({"sizes": [[np.nan, 8], [8, 8]]}, "sizes[0]"),
-        ({"sizes": [[8, 8], [8, 3]]}, "sizes[1]: axis W"),
+        ({"sizes": [[8, 8], [8, 3]], "scheme": "same"}, "sizes[1]: axis W"),
         ({"sizes": np.ones((2, 2), bool)}, "not a mask"),
+        ({"mask": MASK, "sizes": [[8, 8]] * 2}, "pass just one"),
+        ({"mask": MASK, "x": [X]}, "one padded array"),
+        ({"mask": MASK[:, None]}, "it needs (2, 8, 8)"),
+        ({"mask": MASK * [[[1]], [[0]]]}, "mask[1] has no real cell"),
+        ({"mask": MASK * [[[1]], [[2]]]}, "mask[1] holds 2"),
+        ({"mask": MASK * np.nan}, "mask[0] holds nan"),
+        ({"mask": np.stack([MASK[0], np.eye(8)])}, "mask[1] has holes"),
     ],
 )
 def test_bad_input_is_named_and_out_is_untouched(options, message):
-    sppool.spp(X, (2,)), sppool.spp(X, (1,))  # equal to 2.0 and True, were caching careless
+    for levels in (2,), (1,), [(2, 1)], (4, 2, 1):  # equal to 2.0 and True, were caching careless
+        sppool.spp(X, levels)
     out = np.full((2, 63), 7, np.float32)
     with refused(message):
         sppool.spp(**{"x": X, "out": out} | options)
@@ -64,14 +81,14 @@ def test_bad_input_is_named_and_out_is_untouched(options, message):
 def test_a_late_bad_level_leaves_out_untouched():
     out = np.zeros((1, 16 + 100 * 100))
     with refused("100 bins"):
-        sppool.spp(np.ones((1, 1, 50, 50)), (4, 100), out=out)
+        sppool.spp(np.ones((1, 1, 50, 50)), (4, 100), scheme="paper", out=out)
     assert not out.any()
 
 
 def test_a_late_bad_item_leaves_out_untouched():
     out = np.zeros((3001, 63), np.float32)
     with refused("x[3000]"):
-        sppool.spp([X[0]] * 3000 + [X[0, :, :2]], out=out)
+        sppool.spp([X[0]] * 3000 + [X[0, :, :0]], out=out)
     assert not out.any()
 
 
@@ -102,6 +119,9 @@ def test_bad_out(out, message):
         (lambda: sppool.violations(7, 2, (1, 2)), "window"),
         (lambda: sppool.output_size(-1), "channels"),
         (lambda: sppool.output_size(1, ndim=4), "ndim"),
+        (lambda: sppool.output_size(1, ndim=2, layout="NLC"), "pass just one"),
+        (lambda: sppool.spp_regions(Wrapper(), [[0, 0, 0, 1, 1]]), "masked"),
+        (lambda: sppool.spp_backward([X, X], np.ones((4, 63)), out=[X + 0] * 2), "each other"),
         (lambda: sppool.split(np.ones((2, 20))), "multiple of 21"),
         (lambda: sppool.spp_backward(X.astype(int), np.ones((2, 63))), "no gradient"),
         (lambda: sppool.spp_backward(X, np.ones(126)), "grad has shape"),
@@ -111,3 +131,10 @@ def test_bad_out(out, message):
 def test_other_functions(call, message):
     with refused(message):
         call()
+
+
+def test_narrow_maps_pool_unless_they_look_like_pictures():
+    assert sppool.spp(np.ones((1, 28, 28, 3)), layout="NCHW").shape == (1, 28 * 21)
+    assert sppool.spp(np.ones((1, 28, 28, 3)), scheme="adaptive").shape == (1, 28 * 21)
+    for shape in (1, 27, 28, 3), (1, 28, 27, 3), (1, 28, 28, 2), (1, 28, 28, 4):
+        assert sppool.spp(np.ones(shape)).all()

@@ -1,10 +1,12 @@
 import itertools
+import weakref
 
 import numpy as np
 import pytest
 from awkward import SCHEMES
 
 import sppool
+from sppool._schemes import caffe, overlap, solver
 
 
 def is_feasible(w, n, k, s, p):
@@ -77,8 +79,8 @@ def test_schemes_give_whole_bins_or_name_those_that_do():
             assert all(0 <= start < stop <= size for start, stop in laid)
             continue
         refused[scheme] += size >= bins
-        assert 'scheme="adaptive"' in message
-        assert ('scheme="solver" or' in message) == (size >= bins)
+        assert scheme not in ("solver", "overlap", "adaptive")
+        assert all(f'scheme="{total}"' in message for total in ("solver", "overlap", "adaptive"))
     assert [refused[name] for name in ("solver", "overlap", "adaptive", "paper")] == [0, 0, 0, 35]
 
 
@@ -104,6 +106,28 @@ def test_feasible_and_violations_agree_with_brute_force():
 def test_fewer_cells_than_bins_have_no_window():
     assert list(sppool.feasible(3, 4)) == []
     assert sppool.violations(3, 4, (2, 1, 1)) == ["there are fewer cells than bins"]
+    for scheme in "solver", "overlap":
+        for size in range(1, 12):
+            assert sppool.edges(size, 12, scheme) == sppool.edges(size, 12, "adaptive")
+            with pytest.raises(ValueError, match="fewer cells"):
+                sppool.solve(size, 12, scheme)
+    for scheme in "paper", "caffe", "same":
+        with pytest.raises(ValueError, match="fewer cells"):
+            sppool.edges(3, 4, scheme)
+
+
+def test_cells_repeat_only_on_the_short_axis_of_the_fine_level():
+    fine, coarse = sppool.split(sppool.spp(np.arange(15).reshape(1, 1, 3, 5), (4, 2)), (4, 2))
+    assert fine[0, 0].tolist() == [[1, 2, 3, 4], [6, 7, 8, 9], [11, 12, 13, 14], [11, 12, 13, 14]]
+    assert coarse[0, 0].tolist() == [[1, 4], [11, 14]]
+
+
+def test_the_solver_tiles_exactly_where_the_manual_says():
+    for bins in [*range(2, 65), 224, 1000]:
+        for size in range(bins, 1500):
+            kernel, rest = size // bins + 1, size % bins
+            tiles = rest == 0 or bins - rest < kernel or (bins - rest == kernel and kernel % 2 == 0)
+            assert solver(size, bins) == (caffe if tiles else overlap)(size, bins)
 
 
 @pytest.mark.parametrize(
@@ -131,3 +155,27 @@ def test_a_custom_scheme_need_not_be_hashable():
             return np.array([[0, 1], [1, size]])
 
     assert sppool.spp(np.arange(5), 2, scheme=Halves(), layout="L").tolist() == [0, 4]
+
+
+def test_a_custom_scheme_is_asked_once_for_each_size():
+    asked = []
+
+    def first_cell(size, bins):
+        asked.append(size)
+        return [(0, 1)] * bins
+
+    maps = [np.ones(size) for size in range(1, 9)] * 2
+    assert sppool.spp(maps, 30_000, scheme=first_cell, layout="L").all()
+    assert asked == list(range(1, 9))
+
+
+def test_dropped_schemes_are_freed():
+    class Model:
+        def bins(self, size, bins):
+            return sppool.edges(size, bins)
+
+    alive = weakref.WeakSet()
+    for _ in range(100):
+        alive.add(model := Model())
+        sppool.spp(np.ones(9), scheme=model.bins, layout="L")
+    assert 0 < len(alive) <= 4

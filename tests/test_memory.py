@@ -11,6 +11,7 @@ import pytest
 from processes import linux_only, run
 
 import sppool
+from sppool._native import hook
 
 pytestmark = linux_only
 
@@ -35,8 +36,9 @@ def test_arrays_beside_unreadable_pages(isa, dtype, at_end):
     def results(x, reduce, place):
         options = {"reduce": reduce, "scheme": "adaptive"}
         out = place(np.empty_like(sppool.spp(x, **options)))
-        for axis in 1, 2, 3, ():
-            yield sppool.spp(np.flip(x, axis), out=out, **options).copy()
+        for axis, walks in itertools.product([1, 2, 3, ()], [hook.WALKS[:-1], ["ROWS"]]):
+            with hook.forced(walks=walks):
+                yield sppool.spp(np.flip(x, axis), out=out, **options).copy()
         for count in 1, 40:
             whole = [0, 0, 0, x.shape[3] - 1, x.shape[2] - 1]
             yield sppool.spp_regions(x, [whole] * count, reduce=reduce)
@@ -139,14 +141,17 @@ def capped(body, timeout=60):
         ("spp(ones(1, 16, 200, 200), range(1, 65), scheme='adaptive')", 6),
         ("spp(ones(40, 16, 500, 500, dtype='>i2'), 90, scheme='adaptive')", 10),
         ("spp(ones(1, 1, 1500, 1500), 1024, scheme='adaptive')", 4),
-        ("spp(ones(1, 1, 255, 255), 128, scheme='overlap')", 48),
+        ("spp(ones(1, 1, 255, 255), 128, scheme='overlap')", 0),
+        ("spp(ones(1, 1, 1536, 1536), 1024)", 4),
+        ("spp(ones(1, 1, 8191, 8191), 4096)", 64),
+        ("spp(ones(1, 4, 10**6), 65_536, layout='NCL', reduce='mean')", 5),
         ("spp(ones(50_000, 1, 40, 40), 1, sizes=np.full((50_000, 2), 30))", 4),
         ("spp_regions(ones(1, 16, 38, 50), np.tile([0, 0, 49, 37], (20_000, 1)))", 64),
         ("spp_regions(ones(1, 16, 2000, 2000), [[0, 0, 1999, 1999]] * 9)", 0),
     ],
 )
 def test_extra_memory_is_bounded(call, megabytes):
-    assert capped(f"allow({megabytes} + 32); print(sppool.{call}.min() == 1)") == "True"
+    assert capped(f"allow({megabytes} + 24); print(sppool.{call}.min() == 1)") == "True"
 
 
 @pytest.mark.capped
@@ -168,7 +173,7 @@ def test_a_mapped_file_larger_than_the_memory_allowed(tmp_path):
         ("spp(ones(1, 1, 8, 8), range(1, 10**15))", "ValueError"),
         ("edges(8, 10**15, 'adaptive')", "ValueError"),
         ("spp(ones(10**9, 64, 8, 8))", "MemoryError"),
-        ("spp(ones(1, 16, 200, 200), 90, out=out)", "MemoryError"),
+        ("spp(ones(1, 16, 3000, 3000), 90, out=out, reduce='mean', order='bin')", "MemoryError"),
     ],
 )
 def test_limits_and_failed_allocations(call, error):

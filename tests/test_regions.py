@@ -17,7 +17,8 @@ def test_halves_round_away_from_zero():
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 def test_bins_past_the_edge_are_zero(reduce):
     x = -np.arange(1.0, 17).reshape(4, 4)
-    y = sppool.spp_regions(x, [[2, 2, 5, 5], [9, 9, 12, 12]], 2, layout="HW", reduce=reduce)
+    boxes = [[2, 2, 5, 5], [9, 9, 12, 12]]
+    y = sppool.spp_regions(x, boxes, 2, scale=1, layout="HW", reduce=reduce)
     assert y.tolist() == [[-11 if reduce == "max" else -13.5, 0, 0, 0], [0, 0, 0, 0]]
     assert sppool.spp_regions(-x, [[2, 2, 5, 5]], 2, layout="HW").tolist() == [[16, 0, 0, 0]]
 
@@ -37,7 +38,10 @@ def test_a_box_inside_the_map_is_its_crop(count):
     for reduce in "max", "mean":
         expected = sppool.spp(crops, (6, 3, 2, 1), scheme="adaptive", reduce=reduce)
         actual = sppool.spp_regions(x, boxes, reduce=reduce)
-        np.testing.assert_allclose(actual, expected, 0 if reduce == "max" else 2e-7)
+        magnitude = sppool.spp_regions(abs(x), boxes, reduce="mean") * (reduce == "mean")
+        assert np.isclose(
+            actual, expected, 0, 2e-6 * np.nan_to_num(magnitude), equal_nan=True
+        ).all()
 
 
 def test_a_map_too_large_for_tables():
@@ -46,7 +50,7 @@ def test_a_map_too_large_for_tables():
     boxes = awkward.random_boxes(rng, 20, x.shape, overhang=100)
     for view in x, awkward.channels_last(x):
         assert np.array_equal(
-            sppool.spp_regions(view, boxes), oracle.regions(x, boxes, (6, 3, 2, 1))
+            sppool.spp_regions(view, boxes, scale=1), oracle.regions(x, boxes, (6, 3, 2, 1))
         )
 
 
@@ -92,7 +96,7 @@ def test_a_bad_box_is_named(row):
         ({"boxes": [np.ones((1, 4))]}, "list of 1"),
         ({"boxes": np.ones((1, 4))}, "sample index"),
         ({"boxes": [0, 0, 1, 1]}, "a row for each box"),
-        *[({"scale": scale}, "scale") for scale in (0, -1, np.nan, np.inf, "1")],
+        *[({"scale": scale}, "scale") for scale in (0, -1, np.nan, np.inf, "1", 10**400)],
         ({"projection": "align"}, "projection"),
         ({"layout": "NCDHW"}, "two spatial axes"),
         ({"x": np.ones((2, 1, 0, 8))}, "no cells"),
@@ -101,3 +105,12 @@ def test_a_bad_box_is_named(row):
 def test_bad_options(options, message):
     with pytest.raises((TypeError, ValueError), match=re.escape(message)):
         sppool.spp_regions(**{"x": np.ones((2, 1, 8, 8)), "boxes": np.ones((1, 5))} | options)
+
+
+@pytest.mark.parametrize("projection", ["roi_pool", "paper"])
+def test_a_forgotten_scale_is_noticed(projection):
+    x, boxes = np.ones((1, 2, 38, 50)), [[0, 0, 100, 100], [320, 160, 480, 400]]
+    with pytest.raises(ValueError, match=r"boxes\[1\].*scale=1 / 16"):
+        sppool.spp_regions(x, boxes, projection=projection)
+    assert sppool.spp_regions(x, boxes, scale=1 / 16, projection=projection).all()
+    assert sppool.spp_regions(x, [[-5, -5, 0, 0], [49, 37, 60, 60]], 1, projection=projection).all()

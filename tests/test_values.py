@@ -162,3 +162,41 @@ def test_out_is_filled_and_returned():
     x, out = np.random.default_rng(0).random((2, 3, 8, 8)), np.empty((2, 63))
     assert sppool.spp(x, out=out) is out
     assert np.array_equal(out, oracle.spp(x))
+
+
+def test_split_and_output_size_take_the_layout():
+    y = sppool.spp(np.zeros((2, 50, 384)), layout="NLC")
+    assert sppool.split(y, layout="NLC")[0].shape == (2, 384, 4)
+    assert sppool.output_size(384, layout="NLC") == y.shape[1]
+
+
+def test_nan_cells_can_be_left_out():
+    x = np.array([[1, np.nan, 10, 20], [3, 5, 30, 40]])
+    for dtype in awkward.FLOATS:
+        assert sppool.spp(x.astype(dtype), [(1, 2)], reduce="nanmean", layout="HW").tolist() == [
+            3,
+            25,
+        ]
+        assert sppool.spp(x.astype(dtype), [(1, 2)], reduce="nanmax", layout="HW").tolist() == [
+            5,
+            40,
+        ]
+        for reduce in "nanmax", "nanmean":
+            y = pool([np.nan, np.nan, np.nan, -np.inf], 2, dtype, reduce=reduce)
+            np.testing.assert_array_equal(y, [np.nan, -np.inf])
+
+
+def test_an_overflow_in_the_padding_changes_no_bit():
+    x = np.random.default_rng(0).random((2, 20, 9, 30), np.float32)
+    expected = sppool.spp(x, reduce="mean", sizes=[(9, 21)] * 2)
+    x[..., 21:] = np.finfo("f4").min
+    assert np.array_equal(sppool.spp(x, reduce="mean", sizes=[(9, 21)] * 2), expected)
+
+
+@pytest.mark.parametrize("reduce", ["mean", "nanmean"])
+def test_short_sums_never_overflow(reduce):
+    x = np.full((1, 20, 8, 8), 3e38, np.float32)
+    for _ in range(2):  # the second is a repeat
+        assert (sppool.spp(x, reduce=reduce) == x.flat[0]).all()
+    assert (sppool.spp(x, 4, reduce=reduce, sizes=[8, 7]) == x.flat[0]).all()
+    assert (sppool.spp_regions(x, [[0, 0, 7, 7]] * 50, 4, reduce=reduce) == x.flat[0]).all()

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sppool import _core
-from sppool._arrays import as_array, check_out
-from sppool._batch import collect, is_list_of_arrays
+from sppool import _batch, _native
+from sppool._batch import Batch
 from sppool._checks import Array, Levels, thread_bound
-from sppool._pyramid import get_pyramid
+from sppool._dtypes import Dtype, at_least_float32, bits_of, is_float, is_nan, native
+from sppool._inputs import as_list, as_numbers, check_out, check_separate
+from sppool._layout import Layout
+from sppool._pyramid import Order, Pyramid, get_pyramid, pyramid_for
+from sppool._reductions import Reduce
 from sppool._schemes import Scheme
 
 
@@ -17,11 +20,12 @@ def spp_backward(
     grad: Any,
     levels: Levels = (4, 2, 1),
     *,
-    reduce: str = "max",
+    reduce: Reduce = "max",
     scheme: Scheme = "solver",
-    layout: str = "NCHW",
-    order: str = "level",
+    layout: str | None = None,
+    order: Order = "level",
     sizes: Any = None,
+    mask: Any = None,
     out: Any = None,
     threads: int | None = None,
 ) -> Any:
@@ -36,56 +40,106 @@ def spp_backward(
     """
     pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     threads = thread_bound(threads)
-    many = is_list_of_arrays(x)
-    items = [as_array(item, f"x[{i}]") for i, item in enumerate(x)] if many else [as_array(x, "x")]
-    maps, sizes, shape, dtype = collect(items if many else items[0], sizes, pyramid)
-    if maps and maps[0].dtype.kind != "f":
-        raise TypeError(f"x has dtype {maps[0].dtype}, which has no gradient; convert it to float")
-    grad = as_array(grad, "grad")
-    if grad.shape != shape:
-        raise ValueError(f"grad has shape {grad.shape}; it needs {shape}, that of spp's result")
-    if out is not None:
-        outs = list(out) if many and isinstance(out, list | tuple) else [out]
-        if len(outs) != len(items):
-            raise ValueError(f"out must be a list of {len(items)} arrays, one for each item of x")
-        for item, target in zip(items, outs, strict=True):
-            check_out(target, item.shape, dtype, [*items, grad])
-
-    # float16 adds up a cell's gradients well enough only if they are few, and float16 already.
-    short_sums = pyramid.bins <= 64 and grad.dtype == dtype
-    summed = dtype if short_sums else np.promote_types(dtype, np.float32)
-    gradients = [_zeros_like(view, summed) for view in maps]
-    if not pyramid.mean:
-        maps = [_laid_like(*pair) for pair in zip(maps, gradients, strict=True)]
-    grad = np.ascontiguousarray(grad, summed)
-    for part in pyramid.parts:
-        _core.pool(part, maps, sizes, grad, threads, gradients)
-
-    results = [
-        pyramid.layout.of_item(item).restore(gradient).astype(dtype, copy=False)
-        for item, gradient in zip(items, gradients, strict=True)
-    ]
+    batch = _batch.collect(x, pyramid, sizes, mask, layout_named=layout is not None)
+    if batch.arrays and not is_float(batch.arrays[0].dtype):
+        raise TypeError(
+            f"x has dtype {batch.arrays[0].dtype}, which has no gradient; convert it to float"
+        )
+    grad = as_numbers(grad, "grad")
+    if grad.shape != batch.shape:
+        raise ValueError(
+            f"grad has shape {grad.shape}; it needs {batch.shape}, that of spp's result"
+        )
     if out is None:
-        return results if many else results[0]
-    for target, result in zip(outs, results, strict=True):
-        target[...] = result
+        gradients = backward(batch, grad, pyramid, threads)
+        return gradients if batch.is_list else gradients[0]
+
+    outs = as_list(out) if batch.is_list else [out]
+    if outs is None or len(outs) != len(batch.arrays):
+        raise ValueError(f"out must be a list of {len(batch.arrays)} arrays, one for each of x")
+    for item, target in zip(batch.arrays, outs, strict=True):
+        check_out(target, item.shape, batch.dtype)
+    check_separate(outs, [*batch.arrays, grad])
+    for target, gradient in zip(outs, backward(batch, grad, pyramid, threads, outs), strict=True):
+        if gradient is not target:
+            target[...] = gradient
     return out
 
 
-def _zeros_like(view: Array, dtype: np.dtype[Any]) -> Array:
-    """Channels stay last if they are. Cells are row-major, so the first lies lowest in memory."""
+def backward(
+    batch: Batch, grad: Array, pyramid: Pyramid, threads: int | None, outs: Any = None
+) -> list[Array]:
+    """Return a gradient for each array. It is that of `outs` where the layouts allow."""
+    summed = at_least_float32(batch.dtype)
+    grad = np.ascontiguousarray(grad, summed)
+    gradients = [
+        _zeros_like(x, pyramid.layout.of_item(x.ndim), summed, outs[index] if outs else None)
+        for index, x in enumerate(batch.arrays)
+    ]
+    if not pyramid.reduction.averages:
+        arrays = [_laid_like(*pair) for pair in zip(batch.arrays, gradients, strict=True)]
+        _native.route(pyramid.pooling, arrays, batch.axes, batch.crops, grad, gradients, threads)
+    elif pyramid.reduction.skips_nan:
+        _spread_over_numbers(batch, grad, pyramid, gradients, threads)
+    else:
+        _native.spread(pyramid.pooling, gradients, batch.axes, batch.crops, grad, threads)
+    return gradients if summed == batch.dtype else [_rounded(g, batch.dtype) for g in gradients]
+
+
+def _spread_over_numbers(
+    batch: Batch, grad: Array, pyramid: Pyramid, gradients: list[Array], threads: int | None
+) -> None:
+    """Give every cell of a bin what each of its numbers is due, and then clear the NaN cells."""
+    missing = list(map(is_nan, batch.arrays))
+    counted = batch._replace(arrays=[cells.astype(np.int32) for cells in missing])
+    means = pyramid_for(pyramid.options._replace(reduce="mean"))
+    numbers = 1 - _batch.pool(counted, means, np.empty(batch.shape), threads)
+    due = np.divide(grad, numbers, out=np.zeros_like(grad), where=numbers > 0)
+    _native.spread(pyramid.pooling, gradients, batch.axes, batch.crops, due, threads)
+    for gradient, cells in zip(gradients, missing, strict=True):
+        np.copyto(gradient, 0, where=cells)
+
+
+def _zeros_like(x: Array, layout: Layout, dtype: Dtype, out: Array | None) -> Array:
+    """Cells are row-major, so that the first lies lowest in memory."""
+    view = layout.view(x)
     samples, channels, *spatial = view.shape
-    if channels > 1 and abs(view.strides[1]) == view.itemsize:
-        last = view.ndim - 1
-        return np.zeros((samples, *spatial, channels), dtype).transpose(0, last, *range(1, last))
-    return np.zeros(view.shape, dtype)
+    last = keeps_channels_last(channels, view.strides[1] // x.itemsize)
+    names = "".join(layout.spatial)
+    stored = f"N{names}C" if last else f"NC{names}"
+    in_order = layout.name == "".join([axis for axis in stored if axis in layout.name])
+    if out is not None and out.dtype == dtype and in_order and out.flags.aligned:
+        out.fill(0)
+        return out
+    if last:
+        zeros = np.zeros((samples, *spatial, channels), dtype)
+        zeros = zeros.transpose(0, layout.ndim + 1, *range(1, layout.ndim + 1))
+    else:
+        zeros = np.zeros(view.shape, dtype)
+    restored: Array = layout.restore(zeros)
+    return restored
 
 
-def _laid_like(view: Array, gradient: Array) -> Array:
-    """A cell then has the same offset in both arrays."""
-    strides = zip(view.shape, view.strides, gradient.strides, strict=True)
-    if view.dtype == gradient.dtype and all(size < 2 or a == b for size, a, b in strides):
-        return view
-    copy = np.empty_like(gradient)
-    copy[...] = view
+def keeps_channels_last(channels: int, channel_stride: int) -> bool:
+    """Whether a gradient has its channels last, given its input's stride in elements."""
+    return channels > 1 and channel_stride == 1
+
+
+def _laid_like(x: Array, gradient: Array) -> Array:
+    """A cell then has the same index in both arrays."""
+    ratio = gradient.itemsize // x.itemsize
+    strides = zip(x.shape, x.strides, gradient.strides, strict=True)
+    if x.dtype.isnative and all(size < 2 or a * ratio == b for size, a, b in strides):
+        return x
+    copy = np.empty_like(gradient, native(x.dtype))
+    if x.itemsize == 2:  # numpy is slow to copy what stands in for bfloat16
+        bits_of(copy)[...] = bits_of(x)
+    else:
+        copy[...] = x
     return copy
+
+
+def _rounded(gradient: Array, dtype: Dtype) -> Array:
+    rounded = np.empty_like(gradient, dtype)
+    _native.round_gradient(gradient, rounded)
+    return rounded

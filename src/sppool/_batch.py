@@ -1,111 +1,152 @@
-"""The maps of one call: an array, a list of arrays, or a padded batch."""
+"""The maps of one call, checked: an array, a list of arrays, or a padded batch."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 from numpy import ndarray
 
-from sppool import _core
-from sppool._arrays import as_array
+from sppool import _crops, _native
 from sppool._checks import Array
-from sppool._layout import Layout
-from sppool._pyramid import Pyramid, result_dtype
+from sppool._dtypes import FLOAT32, Dtype, is_real, native
+from sppool._inputs import as_array, as_list
+from sppool._pyramid import Pyramid
 
-_PYTHON_DATA = (list, tuple, int, float, np.generic)
+CHANNEL_COUNTS = (1, 3, 4)  # of pictures
+LEAST_PICTURE_SIDE = 28
 
 
-def is_list_of_arrays(x: Any) -> bool:
-    """Nested lists of numbers are one array."""
-    if not isinstance(x, (list, tuple)):
-        return False
-    return not x or not all(isinstance(item, _PYTHON_DATA) for item in x)
+class Batch(NamedTuple):
+    arrays: list[Any]  # numpy arrays, unless the caller's `view` keeps others
+    is_list: bool
+    axes: list[dict[int, _native.Axis]]  # for each spatial axis, the bins of each size
+    crops: Array | None
+    shape: tuple[int, ...]  # of the result
+    dtype: Dtype
 
 
 def collect(
-    x: Any, sizes: Any, pyramid: Pyramid
-) -> tuple[list[Array], Array | None, tuple[int, ...], np.dtype[Any]]:
-    """Return (N, C, *spatial) views, the checked sizes, and the result's shape and dtype."""
-    layout = pyramid.layout
-    shape: tuple[int, ...]
-    if type(x) is ndarray or not is_list_of_arrays(x):
-        first = layout.view(as_array(x, "x"))
-        maps, width = [first], first.shape[1] * pyramid.bins
-        shape = (len(first), width) if layout.batched else (width,)
-        if sizes is None and not pyramid.in_one_part:  # one part is checked as it is planned
-            check_extents(zip(first.shape[2:]), pyramid)
+    x: Any,
+    pyramid: Pyramid,
+    sizes: Any = None,
+    mask: Any = None,
+    *,
+    layout_named: bool = True,
+    view: Callable[[Any, str], Any] = as_array,
+) -> Batch:
+    """Only the shapes and dtypes of the arrays are looked at."""
+    items, layout = as_list(x), pyramid.layout
+    if items is None:
+        arrays = [view(x, "x")]
+        given = [arrays[0].shape]
+        shapes = {given[0]: layout.shape_of(given[0])}
+        dtype = arrays[0].dtype
     else:
-        maps = _view_list(x, layout)
-        if not maps:
-            return maps, None, (0, 0), np.dtype(np.float32)
-        first = maps[0]
-        shape = sum(map(len, maps)), first.shape[1] * pyramid.bins
-        if sizes is None:
-            columns = list(zip(*[view.shape for view in maps], strict=True))[2:]
-            check_extents(columns, pyramid, "x")
-    if sizes is not None:
-        sizes = check_sizes(sizes, maps, pyramid)
-    return maps, sizes, shape, result_dtype(first.dtype, pyramid.mean)
+        arrays, dtype = _view_items(items, view)
+        given = [array.shape for array in arrays]
+        shapes = _check_shapes(given, pyramid)
 
+    def name_of(shape: tuple[int, ...]) -> str:
+        return "" if items is None else f"x[{given.index(shape)}]: "
 
-def _view_list(items: Iterable[Any], layout: Layout) -> list[Array]:
-    maps: list[Array] = []
-    for index, item in enumerate(items):
-        name = f"x[{index}]"
-        array = as_array(item, name)
-        view = layout.of_item(array).view(array, name)
-        maps.append(view)
-        first = maps[0]
-        if view.shape[1] != first.shape[1]:
+    for shape in () if layout_named else shapes:
+        if looks_channels_last(shapes[shape], pyramid):
             raise ValueError(
-                f'with layout="{layout.name}", {name} has {view.shape[1]} channels and x[0] has '
-                f"{first.shape[1]}; all maps need the same number"
+                f"{name_of(shape)}x has shape {shape}, and its last axis may hold the channels; "
+                'pass layout="NHWC" if it does, or layout="NCHW" if the maps are really so narrow'
             )
-        if view.dtype != first.dtype and view.dtype.newbyteorder() != first.dtype:
-            raise TypeError(
-                f"{name} is {view.dtype} and x[0] is {first.dtype}; convert all to one dtype"
-            )
-    return maps
+    crops = None
+    if sizes is not None or mask is not None:
+        crops = _find_crops([shapes[shape] for shape in given], items, pyramid, sizes, mask)
+        columns = (crops[..., 1] - crops[..., 0]).T.tolist()
+        source = "mask" if sizes is None else "sizes"
+        axes = _lay_axes(columns, pyramid, lambda index: f"{source}[{index}]: ")
+    else:
+        columns = list(zip(*shapes.values(), strict=True))[2:]
+        axes = _lay_axes(columns, pyramid, lambda index: name_of(list(shapes)[index]))
+
+    rows = sum([shapes[shape][0] for shape in given])
+    width = shapes[given[0]][1] * pyramid.bins if given else 0
+    shape = (rows, width) if layout.batched or items is not None else (width,)
+    dtype = pyramid.reduction.result_dtype(dtype)
+    return Batch(arrays, items is not None, axes, crops, shape, dtype)
 
 
-def check_extents(columns: Iterable[Sequence[int]], pyramid: Pyramid, name: str = "") -> None:
-    """Check that the bins can be laid. A column has the sizes of all of `name` along one axis."""
+def looks_channels_last(shape: tuple[int, ...], pyramid: Pyramid) -> bool:
+    """Whether an (N, C, H, W) shape is likelier to be that of pictures with their channels last."""
+    return (
+        shape[3] in CHANNEL_COUNTS
+        and shape[3] < max(pyramid.counts[1])
+        and min(shape[1:3]) >= LEAST_PICTURE_SIDE
+        # Whoever names these expects cells to repeat.
+        and pyramid.scheme != "adaptive"
+        and not callable(pyramid.scheme)
+    )
+
+
+def _view_items(items: list[Any], view: Callable[[Any, str], Any]) -> tuple[list[Any], Dtype]:
+    if not items:
+        return items, FLOAT32
+    plain = set(map(type, items)) == {ndarray} and len({item.dtype for item in items}) == 1
+    if plain and is_real(items[0].dtype):
+        return items, items[0].dtype
+    arrays = [view(item, f"x[{index}]") for index, item in enumerate(items)]
+    for index, array in enumerate(arrays):
+        check_same_dtype(array.dtype, f"x[{index}]", arrays[0].dtype, "x[0]")
+    return arrays, arrays[0].dtype
+
+
+def check_same_dtype(dtype: Dtype, name: str, first: Dtype, first_name: str) -> None:
+    if native(dtype) != native(first):
+        raise TypeError(f"{name} is {dtype} and {first_name} is {first}; convert all to one dtype")
+
+
+def check_same_channels(channels: int, name: str, first: int, first_name: str, layout: str) -> None:
+    if channels != first:
+        raise ValueError(
+            f'with layout="{layout}", {name} has {channels} channels and {first_name} has {first}; '
+            "all maps need the same number"
+        )
+
+
+def _check_shapes(given: list[Any], pyramid: Pyramid) -> dict[Any, tuple[int, ...]]:
+    """Return each distinct shape of a list's items as (N, C, *spatial)."""
+    layout = pyramid.layout
+    shapes: dict[Any, tuple[int, ...]] = {}
+    for index, shape in enumerate(given):
+        if shape not in shapes:
+            name = f"x[{index}]"
+            shapes[shape] = layout.of_item(len(shape)).shape_of(shape, name)
+            check_same_channels(shapes[shape][1], name, shapes[given[0]][1], "x[0]", layout.name)
+    return shapes
+
+
+def _find_crops(
+    shapes: list[tuple[int, ...]], items: list[Any] | None, pyramid: Pyramid, sizes: Any, mask: Any
+) -> Array:
+    _crops.check_only_one(sizes, mask)
+    if mask is None:
+        return _crops.from_sizes(sizes, shapes, pyramid.layout)
+    if items is not None:
+        raise TypeError("mask describes one padded array; crop the items of a list, or stack them")
+    return _crops.from_mask(mask, shapes[0], pyramid.layout)
+
+
+def _lay_axes(
+    columns: Sequence[Sequence[int]], pyramid: Pyramid, name_of: Callable[[int], str]
+) -> list[dict[int, _native.Axis]]:
+    """A column has the sizes of all maps along one axis."""
+    axes: list[dict[int, _native.Axis]] = []
     for axis, column in enumerate(columns):
-        distinct = dict.fromkeys(column)
-        for part in pyramid.parts:
+        axes.append({})
+        for size in dict.fromkeys(column):
             try:
-                for size in distinct:
-                    _core.check_size(part, axis, size)
+                axes[axis][size] = pyramid.lay_axis(axis, size)
             except ValueError as error:
-                where = f"{name}[{column.index(size)}]: " if name else ""
-                raise ValueError(f"{where}{error}") from None
+                raise ValueError(f"{name_of(column.index(size))}{error}") from None
+    return axes
 
 
-def check_sizes(sizes: Any, maps: Sequence[Array], pyramid: Pyramid) -> Array:
-    """Return each sample's real extent as (N, spatial axes) int64."""
-    given, layout = as_array(sizes, "sizes"), pyramid.layout
-    samples = [view.shape[0] for view in maps]
-    shape = (sum(samples), layout.ndim)
-    # One sample, or one spatial axis, needs no axis of its own.
-    flat = given.ndim < 2 and min(shape) < 2 and given.size == shape[0] * shape[1]
-    if given.shape != shape and not flat:
-        raise ValueError(
-            f"sizes has shape {given.shape}; it needs {shape}: a row for each sample, "
-            f"and a column for each of {', '.join(layout.spatial)}"
-        )
-    if given.dtype.kind == "b":
-        raise TypeError("sizes has dtype bool; give each sample's extent, not a mask")
-    given = given.reshape(shape)
-    limits = np.array([view.shape[2:] for view in maps]).repeat(samples, axis=0).reshape(shape)
-    valid = (given >= 1) & (given <= limits)
-    if given.dtype.kind == "f":
-        valid &= given == np.floor(given)
-    if not valid.all():
-        row = int(valid.all(axis=1).argmin())
-        raise ValueError(
-            f"sizes[{row}] is {given[row].tolist()}; it needs whole numbers from 1 up to the "
-            f"padded size {limits[row].tolist()}"
-        )
-    checked = given.astype(np.int64, order="C")  # a copy, which no other thread can change
-    check_extents(checked.T.tolist(), pyramid, "sizes")
-    return checked
+def pool(batch: Batch, pyramid: Pyramid, rows: Array, threads: int | None) -> Array:
+    """Fill and return `rows`. The arrays of the batch are numpy's."""
+    _native.pool(pyramid.pooling, batch.arrays, batch.axes, batch.crops, rows, threads)
+    return rows

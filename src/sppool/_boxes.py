@@ -1,13 +1,17 @@
 """Boxes: from the forms that users give, in pixels, to checked rectangles of cells."""
 
+import contextlib
 import math
+import reprlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from sppool._arrays import as_array
 from sppool._checks import Array, has_items
+from sppool._inputs import as_numbers
+
+Projection: TypeAlias = Literal["roi_pool", "paper"]
 
 MAX_CORNER = 1 << 24  # cells; float32 has every integer up to here
 
@@ -51,6 +55,16 @@ class Boxes:
             "a box is (x1, y1, x2, y2), with x1 <= x2 and y1 <= y2",
         )
 
+    def require_on_map(self, cells: Array, size: tuple[int, int]) -> None:
+        """`cells` are the projected boxes, which one projection clips and the other does not."""
+        first = np.maximum(cells[:, :2], self.corners[:, :2])
+        last = np.minimum(cells[:, 2:], self.corners[:, 2:])
+        self.require(
+            (first < size) & (last > -1),
+            f"it lies off the map, which is {size[0]} cells wide and {size[1]} high; if boxes are "
+            "in pixels, pass the cells per pixel, as in scale=1 / 16, and if not, pass scale=1",
+        )
+
     def require(self, valid: Array, rule: str) -> None:
         if np.count_nonzero(valid) == valid.size:
             return
@@ -66,12 +80,12 @@ def _is_per_sample(boxes: Any) -> bool:
     """A list of tables, as opposed to a list of rows."""
     if not isinstance(boxes, list | tuple) or not boxes:
         return False
-    first = as_array(boxes[0], "boxes[0]")
+    first = as_numbers(boxes[0], "boxes[0]")
     return first.ndim > 1 or first.size == 0
 
 
 def _table(rows: Any, name: str, widths: tuple[int, ...]) -> Array:
-    table = as_array(rows, name).astype(np.float64)
+    table = as_numbers(rows, name).astype(np.float64)
     if table.shape == (0,):
         return table.reshape(0, 4)
     if table.ndim != 2 or table.shape[1] not in widths:
@@ -83,9 +97,10 @@ def _table(rows: Any, name: str, widths: tuple[int, ...]) -> Array:
 def check_scale(scale: Any) -> float:
     if has_items(scale) or not hasattr(scale, "__float__"):
         raise TypeError(f"scale must be a number, not {scale!r}")
-    if not 0 < float(scale) < math.inf:
-        raise ValueError(f"scale is {scale}; give the cells per pixel, such as 1 / 16")
-    return float(scale)
+    with contextlib.suppress(OverflowError):
+        if 0 < float(scale) < math.inf:
+            return float(scale)
+    raise ValueError(f"scale is {reprlib.repr(scale)}; give the cells per pixel, such as 1 / 16")
 
 
 def roi_pool(boxes: Boxes, scale: float, size: tuple[int, int]) -> Array:
@@ -105,7 +120,7 @@ def paper(boxes: Boxes, scale: float, size: tuple[int, int]) -> Array:
 
 
 # Each gives every box's first x and y cell and then its last, for a map of size (W, H).
-PROJECTIONS: dict[str, Callable[[Boxes, float, tuple[int, int]], Array]] = {
+PROJECTIONS: dict[Projection, Callable[[Boxes, float, tuple[int, int]], Array]] = {
     "roi_pool": roi_pool,
     "paper": paper,
 }

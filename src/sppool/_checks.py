@@ -4,7 +4,7 @@ import math
 import operator
 import reprlib
 from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,11 +15,12 @@ MAX_BINS = 1 << 24
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Levels: TypeAlias = int | Sequence[int | Sequence[int]] | np.integer[Any] | Array
 Grid: TypeAlias = tuple[int, ...]
+Name = TypeVar("Name", bound=str)
 
 
 def integer(name: str, value: Any, least: float = 1, most: float = math.inf) -> int:
     try:
-        if isinstance(value, bool | np.bool_) or has_items(value):
+        if type(value) is not int and (isinstance(value, bool | np.bool_) or has_items(value)):
             raise TypeError
         number = operator.index(value)
     except TypeError:
@@ -34,14 +35,16 @@ def bin_count(name: str, value: Any) -> int:
     return integer(name, value, most=MAX_AXIS_BINS)
 
 
-def choice(name: str, value: Any, choices: Collection[str]) -> str:
+def choice(name: str, value: Any, choices: Collection[Name]) -> Name:
     if isinstance(value, str) and value in choices:
-        return value
+        return str.__str__(value)  # type: ignore[return-value]
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{name}={reprlib.repr(value)} is unknown; use {', '.join(map(repr, choices))}")
 
 
 def has_items(value: Any) -> bool:
+    if type(value) is int:  # the usual case, and far quicker to tell
+        return False
     if isinstance(value, Sequence):
         return not isinstance(value, str | bytes)
     return getattr(value, "ndim", 0) > 0
@@ -59,16 +62,22 @@ def grid(name: str, bins: Any, ndim: int) -> Grid:
     return tuple(bin_count(name, count) for count in bins)
 
 
-def grids(levels: Any, ndim: int) -> tuple[Grid, ...]:
+def listed_levels(levels: Any) -> Any:
+    """A bare integer is one level."""
     if not has_items(levels):
         if not hasattr(levels, "__index__"):
             raise TypeError(f"levels is {reprlib.repr(levels)}; give integers, as in (4, 2, 1)")
-        levels = [levels]
+        return [levels]
     if not 1 <= len(levels) <= MAX_LEVELS:
         raise ValueError(
             f"levels has {len(levels)} entries; give 1 to {MAX_LEVELS}, as in (4, 2, 1)"
         )
-    result = tuple(grid(f"levels[{i}]", bins, ndim) for i, bins in enumerate(levels))
+    return levels
+
+
+def grids(levels: Any, ndim: int) -> tuple[Grid, ...]:
+    listed = enumerate(listed_levels(levels))
+    result = tuple([grid(f"levels[{i}]", bins, ndim) for i, bins in listed])
     if (bins := sum(map(math.prod, result))) > MAX_BINS:
         raise ValueError(f"levels make {bins} bins a channel; the limit is {MAX_BINS}")
     return result

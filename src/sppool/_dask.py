@@ -1,68 +1,98 @@
-"""Lazy pooling of Dask arrays."""
+"""Lazy pooling of Dask arrays. Tasks are plain functions of plain values, so names are stable."""
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-import sppool
-from sppool._arrays import as_array
-from sppool._batch import check_extents, check_sizes
+from sppool import _batch
 from sppool._checks import Array
-from sppool._pyramid import Pyramid, result_dtype
+from sppool._dtypes import Dtype
+from sppool._inputs import as_array
+from sppool._pyramid import Options, Pyramid, pyramid_for
+from sppool._tiles import Share, merge_tiles, pool_tile, whole_crops
 
 
-def lazy_spp(x: Any, pyramid: Pyramid, sizes: Any, out: Any, threads: int | None) -> Any:
+def lazy_spp(
+    x: Any,
+    pyramid: Pyramid,
+    sizes: Any,
+    mask: Any,
+    layout_named: bool,
+    out: Any,
+    threads: int | None,
+) -> Any:
     if out is not None:
         raise TypeError("out cannot be filled lazily; leave it out, and use the result's .store()")
-    layout, dtype = pyramid.layout, result_dtype(as_array(x._meta, "x").dtype, pyramid.mean)
-    maps: Any = layout.view(x)
-    if any(map(math.isnan, maps.shape[sizes is None :])):
+    as_array(x._meta, "x")
+    layout, whole = pyramid.layout, sizes is None and mask is None
+    shape = layout.shape_of(x.shape)
+    if any(map(math.isnan, shape[whole:])):
         raise ValueError(f"x has shape {x.shape}; call x.compute_chunk_sizes() first")
-    # Dask takes an axis of length 1 for a broadcast one, and repeats it for each empty chunk.
-    maps = maps.rechunk({axis: -1 for axis, size in enumerate(maps.shape) if size <= 1})
-    if max(maps.numblocks[2:]) > 1:
-        maps = maps.rechunk(("auto", "auto", *[-1] * layout.ndim))
+    batch = _batch.collect(x, pyramid, sizes, mask, layout_named=layout_named, view=lambda x, _: x)
 
+    maps = layout.view(x)
     axes = "nc" + "".join(layout.spatial)
-    size_blocks: tuple[Any, str | None] = None, None
-    if sizes is None:
-        check_extents(zip(maps.shape[2:]), pyramid)
-    else:
-        checked = check_sizes(sizes, [maps], pyramid)
-        size_blocks = da.from_array(checked, chunks=(maps.chunks[0], -1)), "ns"
+    options = pyramid.options._replace(layout=axes.upper())
+    threads = threads or (1 if max(maps.numblocks) > 1 else None)  # Dask has its own threads
+    meta = np.empty((0, 0), batch.dtype)
+    # The blocks of these inputs are matched by their number, whatever their length.
+    blockwise = functools.partial(da.blockwise, align_arrays=False, meta=meta)
+    crops: tuple[Any, str | None] = None, None
+    if batch.crops is not None:
+        crops = da.from_array(batch.crops, chunks=(maps.chunks[0], -1, -1)), "nae"
+    width = {"v": batch.shape[-1]}
 
-    # In channel order, the vectors of some channels simply follow those of the others.
-    order = pyramid.order if maps.numblocks[1] == 1 else "channel"
-    pool = functools.partial(
-        _pool_block,
-        levels=pyramid.grids,
-        reduce="mean" if pyramid.mean else "max",
-        scheme=pyramid.scheme,
-        layout=axes,
-        order=order,
-        threads=threads or (1 if maps.npartitions > 1 else None),  # Dask has its own threads
+    if max(maps.numblocks[1:]) == 1:
+        pool = functools.partial(_pool_samples, options=options, threads=threads)
+        y = blockwise(pool, "nv", maps, axes, *crops, new_axes=width, concatenate=True)
+        return y if layout.batched else y[0]
+
+    corners = []
+    for axis, chunks in zip(axes[1:], maps.chunks[1:], strict=True):
+        corners += [da.from_array(np.cumsum([0, *chunks[:-1]]), chunks=1), axis]
+    pool_one = functools.partial(
+        _pool_tile, shape=(1, *shape[1:]), options=options, threads=threads
     )
-    meta = np.empty((0, 0), dtype)
-    widths = {"c": lambda channels: channels * pyramid.bins}
-    y = da.blockwise(
-        pool, "nc", maps, axes, *size_blocks, adjust_chunks=widths, concatenate=True, meta=meta
+    meta_of_tiles = np.empty((0,) * len(axes), object)
+    tiles = blockwise(
+        pool_one, axes, maps, axes, *crops, *corners, concatenate=True, meta=meta_of_tiles
     )
-    if order != pyramid.order:
-        reorder = functools.partial(_reorder, levels=pyramid.grids, order=pyramid.order)
-        y = y.rechunk({1: -1}).map_blocks(reorder, meta=meta)
+    merge = functools.partial(_merge, options=options, width=batch.shape[-1], dtype=batch.dtype)
+    y = blockwise(merge, "nv", tiles, axes, new_axes=width, concatenate=False)
     return y if layout.batched else y[0]
 
 
-def _pool_block(block: Array, sizes: Array | None, **options: Any) -> Array:
-    return sppool.spp(block, sizes=sizes, **options)
+def _pool_samples(block: Any, crops: Array | None, options: Options, threads: int | None) -> Array:
+    pyramid = pyramid_for(options)
+    sizes = None if crops is None else crops[..., 1] - crops[..., 0]
+    batch = _batch.collect(block, pyramid, sizes)
+    batch = batch._replace(crops=None if crops is None else np.ascontiguousarray(crops))
+    return _batch.pool(batch, pyramid, np.empty(batch.shape, batch.dtype), threads)
 
 
-def _reorder(y: Array, levels: Any, order: str) -> Array:
-    split = functools.partial(sppool.split, levels=levels, ndim=len(levels[0]))
-    result = np.empty(y.shape, y.dtype)
-    for to, level in zip(split(result, order=order), split(y, order="channel"), strict=True):
-        to[...] = level
-    return result
+def _pool_tile(
+    block: Any,
+    crops: Array | None,
+    *corner: Array,
+    shape: tuple[int, ...],
+    options: Options,
+    threads: int | None,
+) -> tuple[int, list[Share]]:
+    crops = whole_crops(shape) if crops is None else crops
+    starts = [int(start[0]) for start in corner]
+    return len(block), pool_tile(as_array(block, "x"), starts, crops, options, threads)
+
+
+def _flatten(nested: Any) -> Iterator[tuple[int, list[Share]]]:
+    for item in nested:
+        yield from _flatten(item) if isinstance(item, list) else [item]
+
+
+def _merge(tiles: list[Any], options: Options, width: int, dtype: Dtype) -> Array:
+    samples, shares = zip(*_flatten(tiles), strict=True)
+    rows = np.empty((samples[0], width), dtype)
+    return merge_tiles((share for own in shares for share in own), pyramid_for(options), rows)

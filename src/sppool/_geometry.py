@@ -10,16 +10,17 @@ from typing import Any
 from sppool import _checks
 from sppool._schemes import (
     SCHEMES,
+    TOTAL_SCHEMES,
     WINDOWS,
     Edges,
+    Ruler,
     Scheme,
     Window,
-    adaptive_edges,
     count_windows,
-    window_edges,
+    faults,
+    ruler,
+    window_ruler,
 )
-
-Extent = tuple[int, int, int]
 
 
 def check_scheme(scheme: Any) -> Scheme:
@@ -29,27 +30,38 @@ def check_scheme(scheme: Any) -> Scheme:
     return checked
 
 
-def attempt(size: int, bins: int, name: str) -> tuple[Window | None, str]:
-    """Return a named scheme's window, if it has one, and what is wrong with its bins."""
+def window_of(size: int, bins: int, scheme: object) -> Window | None:
+    """A named scheme's window, sound or not, if it has one."""
+    has_window = isinstance(scheme, str) and scheme in WINDOWS and bins <= size
+    return WINDOWS[str(scheme)](size, bins) if has_window else None
+
+
+def fault_of(size: int, bins: int, name: str) -> str:
+    """Why a named scheme is refused here, or nothing."""
     if not size:
-        return None, "there are no cells"
-    if name not in WINDOWS:
-        return None, ""
-    if bins > size:
-        return None, "there are fewer cells than bins"
-    kernel, stride, padding = window = WINDOWS[name](size, bins)
-    # `same` pads unevenly, so the usual count does not apply to it.
-    if name != "same" and (count := count_windows(size, window)) != bins:
-        return window, f"it would make {count} bins"
-    if padding >= kernel:
-        return window, "its first bin would be empty"
-    if (bins - 1) * stride - padding >= size:
-        return window, "its last bin would be empty"
-    return window, ""
+        return "there are no cells"
+    if name in TOTAL_SCHEMES:
+        return ""
+    fault = next((words for words, applies in faults(size, bins, name).items() if applies), "")
+    window = window_of(size, bins, name) if fault else None
+    return fault.format(count=count_windows(size, window)) if window else fault
 
 
-@functools.lru_cache(4)  # for a pyramid in several parts
-def _custom(size: int, bins: int, scheme: Callable[[int, int], Iterable[Any]]) -> Edges:
+def checked_ruler(size: int, bins: int, name: str) -> Ruler:
+    if fault := fault_of(size, bins, name):
+        working = [f'scheme="{other}"' for other in SCHEMES if not fault_of(size, bins, other)]
+        raise ValueError(
+            f'scheme="{name}" cannot lay {bins} bins over a size of {size}: {fault}; '
+            f"use {' or '.join(working) or 'a map with cells'}"
+        )
+    return ruler(size, bins, name)
+
+
+def ruler_edges(size: int, bins: int, laid: Ruler) -> Edges:
+    return tuple([laid.edges(index, size) for index in range(bins)])
+
+
+def custom_edges(size: int, bins: int, scheme: Callable[[int, int], Iterable[Any]]) -> Edges:
     answer = scheme(size, bins)
     call = f"scheme {getattr(scheme, '__name__', 'function')}({size}, {bins})"
     try:
@@ -71,30 +83,6 @@ def _custom(size: int, bins: int, scheme: Callable[[int, int], Iterable[Any]]) -
     return laid
 
 
-def lay(size: int, bins: int, scheme: Scheme, indices: range) -> tuple[Window | None, Edges]:
-    """Return the scheme's window, if it has one, and some of its bins."""
-    if not isinstance(scheme, str):
-        return None, _custom(size, bins, scheme)[indices.start : indices.stop]
-    window, fault = attempt(size, bins, scheme)
-    if fault:
-        working = [f'scheme="{other}"' for other in SCHEMES if not attempt(size, bins, other)[1]]
-        raise ValueError(
-            f'scheme="{scheme}" cannot lay {bins} bins over a size of {size}: {fault}; '
-            f"use {' or '.join(working) or 'a map with cells'}"
-        )
-    if window:
-        return window, window_edges(size, window, indices)
-    return None, adaptive_edges(size, bins, indices)
-
-
-def extents(size: int, bins: int, scheme: Scheme, indices: range) -> list[Extent]:
-    """Each bin's start, stop, and the length by which a mean divides."""
-    window, laid = lay(size, bins, scheme, indices)
-    if window and scheme == "caffe":
-        return [(start, stop, window.kernel) for start, stop in laid]
-    return [(start, stop, stop - start) for start, stop in laid]
-
-
 def edges(size: int, bins: int, scheme: Scheme = "solver") -> Edges:
     """Return each bin's half-open range of cells, clipped to the axis.
 
@@ -102,7 +90,10 @@ def edges(size: int, bins: int, scheme: Scheme = "solver") -> Edges:
     ((0, 1), (1, 3), (3, 5), (5, 7))
     """
     size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
-    return lay(size, bins, check_scheme(scheme), range(bins))[1]
+    scheme = check_scheme(scheme)
+    if callable(scheme):
+        return custom_edges(size, bins, scheme)
+    return ruler_edges(size, bins, checked_ruler(size, bins, scheme))
 
 
 def fit_window(size: int, laid: Edges) -> Window | None:
@@ -116,7 +107,7 @@ def fit_window(size: int, laid: Edges) -> Window | None:
         if (
             legal
             and count_windows(size, window) == bins
-            and window_edges(size, window, range(bins)) == laid
+            and ruler_edges(size, bins, window_ruler(window)) == laid
         ):
             return window
     return None
@@ -137,8 +128,15 @@ def solve(
         axes = zip(shape, _checks.grid("bins", bins, len(shape)), strict=True)
         return Window(*zip(*(solve(length, count, scheme) for length, count in axes), strict=True))
     size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
-    window, laid = lay(size, bins, check_scheme(scheme), range(bins))
-    if window := window or fit_window(size, laid):
+    laid = edges(size, bins, scheme)
+    if window := window_of(size, bins, scheme):
+        return window
+    if scheme in ("solver", "overlap"):
+        raise ValueError(
+            f"no window lays {bins} bins over a size of {size}: there are fewer cells than bins; "
+            "spp repeats cells there, and edges() gives its bins"
+        )
+    if window := fit_window(size, laid):
         return window
     raise ValueError(
         f"no one window makes the {bins} bins of scheme={scheme!r} over a size of {size}; "

@@ -1,6 +1,6 @@
 """What this installation is."""
 
-from sppool import _core
+from sppool import _native
 
 VERSION = "0.1.0"
 
@@ -9,7 +9,7 @@ def info() -> dict[str, str | bool | int]:
     """Return the version, instruction set, whether OpenMP is built in, and default threads."""
     return {
         "version": VERSION,
-        "isa": _core.isa_name(),
-        "openmp": _core.OPENMP,
-        "threads": _core.thread_limit(None),
+        "isa": _native.isa_name(),
+        "openmp": _native.OPENMP,
+        "threads": _native.thread_limit(None),
     }

@@ -1,13 +1,14 @@
 """Layouts: from the axes that a user names to (N, C, *spatial)."""
 
 import functools
-from typing import Any
-
-from sppool._checks import Array
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 SPATIAL_AXES = "DHWL"
 LAYOUTS_BY_NDIM = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
 COMMON_LAYOUTS = ("L", "HW", "CL", "CHW", "HWC", "NHW", "NCL", "NCHW", "NHWC", "NCDHW", "NDHWC")
+
+Item = TypeVar("Item")
 
 
 class Layout:
@@ -17,33 +18,48 @@ class Layout:
         self.batched = "N" in name
         self.spatial = [axis for axis in SPATIAL_AXES if axis in name]
         self.ndim = len(self.spatial)
+        # Which spatial axis comes first in an array, which second, and so on.
+        self.stored = [self.spatial.index(axis) for axis in name if axis in SPATIAL_AXES]
+        # Where N, C and the spatial axes are, or -1.
+        self.axes = tuple([name.find(axis) for axis in ["N", "C", *self.spatial]])
         missing = [axis for axis in "NC" if axis not in name]
-        self._new_axes = (None,) * len(missing)
-        self._order = tuple([*missing, *name].index(axis) for axis in ["N", "C", *self.spatial])
-        self._standard = self._order == tuple(range(self.rank))
+        self.new_axes = (None,) * len(missing)
+        self.order = tuple([*missing, *name].index(axis) for axis in ["N", "C", *self.spatial])
+        self.standard = self.order == tuple(range(self.rank))
 
-    def view(self, x: Array, name: str = "x") -> Array:
-        """View `x`, a numpy or Dask array, as (N, C, *spatial)."""
-        if x.ndim != self.rank:
-            fitting = [f'"{layout}"' for layout in COMMON_LAYOUTS if len(layout) == x.ndim]
+    def shape_of(self, shape: tuple[int, ...], name: str = "x") -> tuple[int, ...]:
+        """Return (N, C, *spatial)."""
+        if len(shape) != self.rank:
+            fitting = [f'"{layout}"' for layout in COMMON_LAYOUTS if len(layout) == len(shape)]
             raise ValueError(
-                f'{name} has shape {x.shape}, but layout="{self.name}" names {self.rank} axes; '
+                f'{name} has shape {shape}, but layout="{self.name}" names {self.rank} axes; '
                 + (f"try layout={' or '.join(fitting)}" if fitting else "give it 1 to 5 axes")
             )
-        return x if self._standard else x[self._new_axes].transpose(self._order)
+        return shape if self.standard else tuple([(*shape, 1)[axis] for axis in self.axes])
 
-    def restore(self, x: Array) -> Array:
+    def arrange(self, items: Sequence[Item]) -> tuple[Item, ...]:
+        """Put what belongs to N, C and each spatial axis in the order of an array's axes."""
+        return tuple(items[self.axes.index(axis)] for axis in range(self.rank))
+
+    def view(self, x: Any) -> Any:
+        """View a numpy or Dask array as (N, C, *spatial)."""
+        return x if self.standard else x[self.new_axes].transpose(self.order)
+
+    def restore(self, x: Any) -> Any:
         """Undo `view`."""
-        axes = [self._order.index(axis) for axis in range(x.ndim)]
-        return x if self._standard else x.transpose(axes)[(0,) * len(self._new_axes)]
+        if self.standard:
+            return x
+        return x.transpose(list(map(self.order.index, range(x.ndim))))[(0,) * len(self.new_axes)]
 
-    def of_item(self, item: Array) -> "Layout":
+    def with_batch(self, batched: bool) -> "Layout":
+        if batched == self.batched:
+            return self
+        return _parse("N" + self.name if batched else self.name.replace("N", ""))
+
+    def of_item(self, rank: int) -> "Layout":
         """An item of a list may have the N axis or not."""
-        if self.batched and item.ndim == self.rank - 1:
-            return _parse(self.name.replace("N", ""))
-        if not self.batched and item.ndim == self.rank + 1:
-            return _parse("N" + self.name)
-        return self
+        other = self.with_batch(not self.batched) if rank != self.rank else self
+        return other if other.rank == rank else self
 
 
 @functools.lru_cache(256)
@@ -59,6 +75,8 @@ def _parse(layout: str) -> Layout:
 
 
 def get_layout(layout: Any) -> Layout:
+    if layout is None:
+        return _parse("NCHW")
     if not isinstance(layout, str):
         raise TypeError(f'layout must be a string such as "NCHW", not {layout!r}')
     return _parse(layout)

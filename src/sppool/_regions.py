@@ -1,18 +1,17 @@
 """Spatial pyramid pooling of boxes."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from sppool import _core
-from sppool._arrays import as_array, check_out
-from sppool._boxes import PROJECTIONS, Boxes, check_scale
+from sppool import _native
+from sppool._boxes import PROJECTIONS, Boxes, Projection, check_scale
 from sppool._checks import Array, Levels, choice, thread_bound
+from sppool._inputs import as_array, result_for
 from sppool._layout import get_layout
-from sppool._pyramid import MAX_PART_AXIS_BINS, get_pyramid, result_dtype
-
-EXTENTS_AT_ONCE = 1 << 16  # bounds the memory for edges, however many boxes there are
+from sppool._pyramid import Order, Pyramid, get_pyramid
+from sppool._reductions import Reduce
+from sppool._stores import array_or_store
 
 
 def spp_regions(
@@ -20,11 +19,11 @@ def spp_regions(
     boxes: Any,
     levels: Levels = (6, 3, 2, 1),
     *,
-    scale: float = 1.0,
-    projection: str = "roi_pool",
-    reduce: str = "max",
-    layout: str = "NCHW",
-    order: str = "level",
+    scale: float | None = None,
+    projection: Projection = "roi_pool",
+    reduce: Reduce = "max",
+    layout: str | None = None,
+    order: Order = "level",
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array:
@@ -35,8 +34,8 @@ def spp_regions(
     x : array with two spatial axes
     boxes : array of shape (K, 5) or (K, 4), or list of one (Ki, 4) array for each sample
         Rows of (x1, y1, x2, y2) in image pixels. With five columns, the sample index is first.
-    scale : float
-        Cells per pixel, such as 1 / 16.
+    scale : float, optional
+        Cells per pixel, such as 1 / 16. Left out it is 1, and then each box must touch the map.
     projection : {"roi_pool", "paper"}
         How pixels become cells: as in ONNX and torchvision, or as in the SPP-net paper.
 
@@ -49,36 +48,40 @@ def spp_regions(
     >>> spp_regions(np.arange(1, 17).reshape(4, 4), [[0, 0, 2, 1]], (1, (1, 3)), layout="HW")
     array([[7, 5, 6, 7]])
     """
-    axes = get_layout(layout)
-    if axes.ndim != 2:
+    if get_layout(layout).ndim != 2:
         raise ValueError(f'layout={layout!r} does not have two spatial axes, as "NCHW" does')
     pyramid = get_pyramid(levels, layout, reduce, "adaptive", order)
     project = PROJECTIONS[choice("projection", projection, PROJECTIONS)]
     threads = thread_bound(threads)
-    maps = axes.view(as_array(x, "x"))
-    batch, channels, height, width = maps.shape
+    x = array_or_store(x, "x")
+    samples, channels, height, width = pyramid.layout.shape_of(x.shape)
     if not height or not width:
         raise ValueError(f"x has no cells: its maps are {height} x {width}")
-    checked = Boxes(boxes, batch)
+    checked = Boxes(boxes, samples)
     with np.errstate(over="ignore", invalid="ignore"):
-        cells = project(checked, check_scale(scale), (width, height))
+        cells = project(checked, 1.0 if scale is None else check_scale(scale), (width, height))
+    if scale is None:
+        checked.require_on_map(cells, (width, height))
 
-    shape, dtype = (len(cells), channels * pyramid.bins), result_dtype(maps.dtype, pyramid.mean)
-    vectors = np.empty(shape, dtype) if out is None else check_out(out, shape, dtype, [maps])
-    if not vectors.size:
-        return vectors
-    bins_along_axes = min(sum(map(sum, pyramid.grids)), 2 * MAX_PART_AXIS_BINS)
-    for part in pyramid.parts:
-        for sample, rows in _group(checked.samples, EXTENTS_AT_ONCE // bins_along_axes):
-            _core.pool_boxes(part, maps[sample : sample + 1], cells, rows, vectors, threads)
-    return vectors
+    shape, dtype = (len(cells), channels * pyramid.bins), pyramid.reduction.result_dtype(x.dtype)
+    is_stored = not isinstance(x, np.ndarray)
+    rows = result_for(out, shape, dtype, [] if is_stored else [x])
+    if not rows.size:
+        return rows
+    if not is_stored:
+        return _pool(x, cells, checked.samples, pyramid, rows, threads)
+    for sample in np.unique(checked.samples).tolist():
+        own = np.flatnonzero(checked.samples == sample)
+        where = pyramid.layout.arrange([slice(sample, sample + 1), *[slice(None)] * 3])
+        part = np.empty((len(own), shape[1]), dtype)
+        rows[own] = _pool(as_array(x[where], "x"), cells[own], 0 * own, pyramid, part, threads)
+    return rows
 
 
-def _group(samples: Array, most: int) -> Iterator[tuple[int, Array]]:
-    """Yield a sample and up to `most` of its rows."""
-    rows = samples.argsort(kind="stable").astype(np.int64, copy=False)
-    start = 0
-    for sample, count in enumerate(np.bincount(samples).tolist()):
-        for first in range(start, start + count, most):
-            yield sample, rows[first : min(first + most, start + count)]
-        start += count
+def _pool(
+    x: Array, cells: Array, samples: Array, pyramid: Pyramid, rows: Array, threads: int | None
+) -> Array:
+    samples = samples.astype(np.int64, copy=False)
+    by_sample = samples.argsort(kind="stable").astype(np.int64, copy=False)
+    _native.pool_boxes(pyramid.pooling, x, cells, samples, by_sample, rows, threads)
+    return rows

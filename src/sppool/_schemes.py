@@ -1,10 +1,15 @@
-"""Where each scheme lays `bins` bins over an axis of `size` cells. See docs/solver.md."""
+"""Where each scheme lays `bins` bins over an axis of `size` cells. See docs/solver.md.
+
+The formulas have no branches, so that they serve integers and integer tensors alike.
+"""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
+Whole: TypeAlias = Any  # an integer, or a tensor of them
 Edges: TypeAlias = tuple[tuple[int, int], ...]
-Scheme: TypeAlias = str | Callable[[int, int], Iterable[tuple[int, int]]]
+SchemeName: TypeAlias = Literal["solver", "overlap", "paper", "caffe", "same", "adaptive"]
+Scheme: TypeAlias = SchemeName | Callable[[int, int], Iterable[tuple[int, int]]]
 
 
 class Window(NamedTuple):
@@ -15,51 +20,105 @@ class Window(NamedTuple):
     padding: Any
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+class Ruler(NamedTuple):
+    """Like a window whose stride and kernel are `step / parts` and `length / parts`."""
+
+    step: Whole
+    length: Whole
+    parts: Whole
+    padding: Whole
+
+    def edges(self, index: Whole, size: Whole) -> tuple[Whole, Whole]:
+        """A bin's start and stop: rounded outwards to cells, and then clipped to the axis."""
+        position = index * self.step
+        start = position // self.parts - self.padding
+        stop = ceil_div(position + self.length, self.parts) - self.padding
+        return start * (start > 0), choose(stop > size, size, stop)
 
 
-def count_windows(size: int, window: Window) -> int:
-    """How many bins a framework's pooling layer makes."""
-    return int((size + 2 * window.padding - window.kernel) // window.stride + 1)
+Fields = TypeVar("Fields", Window, Ruler)
 
 
-def window_edges(size: int, window: Window, indices: range) -> Edges:
-    kernel, stride, padding = window
-    starts = [index * stride - padding for index in indices]
-    return tuple([(s if s > 0 else 0, s + kernel if s + kernel < size else size) for s in starts])
+def ceil_div(a: Whole, b: Whole) -> Whole:
+    return (a + (b - 1)) // b
 
 
-def solver(size: int, bins: int) -> Window:
-    if bins > 1:
-        reach = size // bins + size % bins + 1
-        if reach > bins or (reach == bins and size // (bins - 1) % 2 == 0):
-            return caffe(size, bins)
-    return overlap(size, bins)
+def choose(condition: Whole, chosen: Whole, other: Whole) -> Whole:
+    return other + condition * (chosen - other)
 
 
-def overlap(size: int, bins: int) -> Window:
-    stride = size // bins if bins > 1 else 1
+def choose_fields(condition: Whole, chosen: Fields, other: Fields) -> Fields:
+    return type(chosen)(*[choose(condition, a, b) for a, b in zip(chosen, other, strict=True)])
+
+
+def solver(size: Whole, bins: Whole) -> Window:
+    """Tile the axis if the padding for that is legal, and overlap otherwise."""
+    tiling = caffe(size, bins)
+    tiles = (bins > 1) & (2 * tiling.padding <= tiling.kernel)
+    return choose_fields(tiles, tiling, overlap(size, bins))
+
+
+def overlap(size: Whole, bins: Whole) -> Window:
+    stride = choose(bins > 1, size // bins, 1)
     return Window(size - (bins - 1) * stride, stride, 0)
 
 
-def paper(size: int, bins: int) -> Window:
+def paper(size: Whole, bins: Whole) -> Window:
     return Window(ceil_div(size, bins), size // bins, 0)
 
 
-def caffe(size: int, bins: int) -> Window:
+def caffe(size: Whole, bins: Whole) -> Window:
     kernel = ceil_div(size, bins)
-    return Window(kernel, kernel, (bins * kernel - size + 1) // 2)
+    return Window(kernel, kernel, ceil_div(bins * kernel - size, 2))
 
 
-def same(size: int, bins: int) -> Window:
+def same(size: Whole, bins: Whole) -> Window:
     kernel = ceil_div(size, bins)
     return Window(kernel, kernel, (bins * kernel - size) // 2)
 
 
-def adaptive_edges(size: int, bins: int, indices: range) -> Edges:
-    return tuple([(i * size // bins, ceil_div((i + 1) * size, bins)) for i in indices])
-
-
 WINDOWS = {scheme.__name__: scheme for scheme in (solver, overlap, paper, caffe, same)}
-SCHEMES = (*WINDOWS, "adaptive")
+SCHEMES: tuple[SchemeName, ...] = get_args(SchemeName)
+TOTAL_SCHEMES = ("solver", "overlap", "adaptive")  # they lay bins over any size from 1
+
+
+def window_ruler(window: Window) -> Ruler:
+    return Ruler(window.stride, window.kernel, 1, window.padding)
+
+
+def ruler(size: Whole, bins: Whole, name: str) -> Ruler:
+    """With fewer cells than bins there is no window, and cells repeat as in `adaptive`."""
+    adaptive = Ruler(size, size, bins, 0)
+    if name == "adaptive":
+        return adaptive
+    return choose_fields(size < bins, adaptive, window_ruler(WINDOWS[name](size, bins)))
+
+
+def longest_bin(size: Whole, bins: int, name: str, *, or_smaller: bool) -> Whole:
+    """A bound on the cells of any bin at this size, or also at smaller ones."""
+    if name in ("solver", "overlap"):
+        return size // bins + (bins - 1 if or_smaller else size % bins) + 1
+    return size // bins + 2
+
+
+def counts_padding(scheme: Scheme) -> bool:
+    """Whether a mean divides by the whole kernel, and not by the cells that are there."""
+    return scheme == "caffe"
+
+
+def count_windows(size: Whole, window: Window) -> Whole:
+    """How many bins a framework's pooling layer makes."""
+    return (size + 2 * window.padding - window.kernel) // window.stride + 1
+
+
+def faults(size: Whole, bins: Whole, name: str) -> dict[str, Whole]:
+    """For each reason to refuse a scheme that is not total, whether it applies."""
+    kernel, stride, padding = WINDOWS[name](size, bins)
+    count = count_windows(size, Window(kernel, stride + (stride == 0), padding))
+    return {
+        "there are fewer cells than bins": size < bins,
+        # `same` pads unevenly, so the usual count does not apply to it.
+        "it would make {count} bins": (count != bins) & (name != "same"),
+        "its first bin would be empty": padding >= kernel,
+        "its last bin would be empty": (bins - 1) * stride - padding >= size,
+    }

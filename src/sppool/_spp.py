@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from numpy import empty, ndarray  # faster to look up than np.empty, which tiny calls notice
-
-from sppool import _core
-from sppool._arrays import check_out, is_instance
-from sppool._batch import collect
+from sppool import _batch, _native, _stores
 from sppool._checks import Array, Levels, thread_bound
-from sppool._pyramid import get_pyramid
+from sppool._inputs import is_dask, result_for
+from sppool._native import find_repeat
+from sppool._pyramid import Order, get_pyramid
+from sppool._reductions import Reduce
 from sppool._schemes import Scheme
 
 
@@ -16,11 +15,12 @@ def spp(
     x: Any,
     levels: Levels = (4, 2, 1),
     *,
-    reduce: str = "max",
+    reduce: Reduce = "max",
     scheme: Scheme = "solver",
-    layout: str = "NCHW",
-    order: str = "level",
+    layout: str | None = None,
+    order: Order = "level",
     sizes: Any = None,
+    mask: Any = None,
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array:
@@ -29,20 +29,24 @@ def spp(
     Parameters
     ----------
     x : array, or list of arrays of different sizes
-        Any real dtype and any strides. A Dask array gives a lazy Dask array.
+        Any real dtype and any strides. A Dask array gives a lazy Dask array, and h5py, zarr and
+        xarray arrays are read a piece at a time.
     levels : int, or sequence of ints or of one int for each spatial axis
         Bin counts, in output order.
-    reduce : {"max", "mean"}
+    reduce : {"max", "mean", "nanmax", "nanmean"}
+        The last two leave NaN cells out.
     scheme : {"solver", "overlap", "paper", "caffe", "same", "adaptive"} or function
         Where the bins lie. A function maps (size, bins) to (start, stop) pairs, and must
         always give the same answer.
-    layout : str
-        The axes of `x`: optional N and C, and one to three of D, H, W and L.
+    layout : str, optional
+        The axes of `x`: optional N and C, and one to three of D, H, W and L. By default "NCHW".
     order : {"level", "channel", "bin"}
         The index that varies slowest: (level, channel, bin), (channel, level, bin) or
         (level, bin, channel).
     sizes : array of shape (N, spatial axes), optional
         Each sample's real extent in a padded batch.
+    mask : array of shape (N, *spatial), optional
+        In place of `sizes`: true at each sample's real cells, which form one rectangle.
     out : C-contiguous array, optional
         Filled and returned.
     threads : int, optional
@@ -60,16 +64,31 @@ def spp(
     >>> spp([np.ones((3, 9, 55)), np.ones((3, 13, 13))]).shape
     (2, 63)
     """
-    pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     if threads is not None:
         threads = thread_bound(threads)
-    if type(x) is not ndarray and is_instance(x, "dask.array", "Array"):
+    whole = sizes is None and mask is None
+    if whole and (repeat := find_repeat(x, levels, reduce, scheme, layout, order)):
+        if out is not None:
+            result_for(out, repeat.shape, repeat.dtype, [x])
+        return repeat.pool(x, out, threads)
+
+    pyramid = get_pyramid(levels, layout, reduce, scheme, order)
+    x = _stores.without_labels(x)
+    if is_dask(x):
         from sppool._dask import lazy_spp
 
-        return lazy_spp(x, pyramid, sizes, out, threads)  # type: ignore[no-any-return]
+        lazy: Array = lazy_spp(x, pyramid, sizes, mask, layout is not None, out, threads)
+        return lazy
 
-    maps, sizes, shape, dtype = collect(x, sizes, pyramid)
-    vectors = empty(shape, dtype) if out is None else check_out(out, shape, dtype, maps)
-    for part in pyramid.parts:
-        _core.pool(part, maps, sizes, vectors, threads)
-    return vectors
+    batch = _batch.collect(
+        x, pyramid, sizes, mask, layout_named=layout is not None, view=_stores.array_or_store
+    )
+    in_memory = _stores.in_memory(batch.arrays)
+    rows = result_for(out, batch.shape, batch.dtype, in_memory)
+    if len(in_memory) < len(batch.arrays):
+        return _stores.pool(batch, pyramid, rows, threads)
+    _batch.pool(batch, pyramid, rows, threads)
+    if whole and not batch.is_list:
+        call = x, levels, reduce, scheme, layout, order
+        _native.expect_repeat(call, pyramid.pooling, batch.axes, rows)
+    return rows

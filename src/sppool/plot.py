@@ -15,9 +15,9 @@ from matplotlib.ticker import MaxNLocator
 
 import sppool
 from sppool import _checks
-from sppool._arrays import as_array
 from sppool._checks import Levels
-from sppool._geometry import attempt, check_scheme, lay
+from sppool._geometry import check_scheme, fault_of, window_of
+from sppool._inputs import as_numbers
 from sppool._schemes import WINDOWS, Scheme
 
 __all__ = ["feasible_region", "pyramid"]
@@ -33,7 +33,7 @@ def pyramid(
     `shape` is (H, W), or a picture to draw on: an (H, W) map or an (H, W, 3 or 4) image.
     `ax` has one Axes for each level, and is returned; by default it is a new array of them.
     """
-    shape = as_array(shape, "shape")
+    shape = as_numbers(shape, "shape")
     picture = shape if shape.ndim > 1 else None
     if picture is None and shape.shape != (2,):
         raise ValueError(f"shape is {shape}; give (H, W), or an image")
@@ -61,7 +61,7 @@ def pyramid(
 
 
 def _unclipped(size: int, bins: int, scheme: Scheme) -> list[tuple[int, int]]:
-    window, laid = lay(size, bins, scheme, range(bins))
+    laid, window = sppool.edges(size, bins, scheme), window_of(size, bins, scheme)
     if window is None:
         return list(laid)
     starts = [index * window.stride - window.padding for index in range(bins)]
@@ -99,7 +99,7 @@ def feasible_region(size: int, bins: int, *, ax: Axes | None = None) -> Axes:
 
     # Growing outlines, so that schemes which agree stay visible.
     for index, (name, marker) in enumerate(zip(WINDOWS, itertools.cycle("os^Dp*"))):
-        window, fault = attempt(size, bins, name)
+        window, fault = window_of(size, bins, name), fault_of(size, bins, name)
         if window:
             label = f"{name} {tuple(window)}" + (f":\n{fault}" if fault else "")
             style: Any = {"marker": marker, "mfc": "none", "ms": 9 + 4 * index, "ls": "none"}

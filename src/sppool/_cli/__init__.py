@@ -3,14 +3,18 @@
 import argparse
 import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import sppool
-from sppool._cli.pool import pool
+from sppool._cli.files import about
+from sppool._cli.pool import BadInputs, pool
 from sppool._cli.solve import solve
-from sppool._pyramid import ORDERS, REDUCTIONS
+from sppool._pyramid import ORDERS
+from sppool._reductions import REDUCTIONS
 from sppool._schemes import SCHEMES
 
 
@@ -29,16 +33,32 @@ def parse_levels(text: str) -> list[int | tuple[int, ...]]:
     return [grid if len(grid) > 1 else grid[0] for grid in grids]
 
 
-def rejoin_levels(words: Sequence[str]) -> list[str]:
-    """The shell splits an unquoted `4, 2, 1` into three words."""
-    joined: list[str] = []
+def check_levels_are_one_word(words: Sequence[str]) -> None:
+    for before, value, word in zip(["", *words], words, words[1:], strict=False):
+        follows_levels = before == "--levels" or value.startswith("--levels=")
+        if follows_levels and re.fullmatch(r"[\d,][\dxX×,]*", word):
+            raise ValueError(
+                f"{word!r} follows --levels as a word of its own, as the shell splits at spaces; "
+                f"write the levels as in 4,2,1, or quote them. For a file, write ./{word}"
+            )
+
+
+def expand_lists(words: Sequence[str]) -> list[str]:
+    """Replace each @FILE with its lines."""
+    expanded = []
     for word in words:
-        in_levels = joined[-2:-1] == ["--levels"] or "".join(joined[-1:]).startswith("--levels=")
-        if in_levels and re.fullmatch(r"[\d,][\dxX×,]*", word):
-            joined[-1] += f" {word}"
-        else:
-            joined.append(word)
-    return joined
+        if not word.startswith("@"):
+            expanded.append(word)
+            continue
+        with about(word):
+            try:
+                text = Path(word[1:]).read_text("utf-8-sig")
+            except UnicodeDecodeError:
+                raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
+            if not text.strip():
+                raise ValueError("it lists nothing")
+        expanded += filter(None, map(str.strip, text.split("\n")))
+    return expanded
 
 
 def file_name(text: str) -> str:
@@ -60,12 +80,19 @@ def make_parser() -> Parser:
     command = commands.add_parser("pool", help="pool .npy files into one array")
     command.set_defaults(run=pool)
     add = command.add_argument
-    add("files", nargs="*", metavar="FILE.npy", help="default: built-in maps of three sizes")
+    add(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="a .npy or .npz file, a folder of .npy files, or @LIST.txt with an argument on each "
+        "line; default: built-in maps of three sizes",
+    )
     add("-o", "--output", type=file_name, metavar="OUT.npy", help="replaced only when complete")
+    add("--names", type=file_name, metavar="FILE", help="write the source of each row of output")
     add("--levels", type=parse_levels, default=[4, 2, 1], help="as in 4,2,1 (default) or 2x3,1")
     add("--reduce", choices=REDUCTIONS, default="max", help="default: max")
     add("--scheme", choices=SCHEMES, default="solver", help="where bins lie; default: solver")
-    add("--layout", default="NCHW", help="the axes of each file; default: NCHW, or CHW")
+    add("--layout", help="the axes of each file; default: NCHW, or CHW")
     add("--order", choices=ORDERS, default="level", help="the slowest index; default: level")
     add("--sizes", type=file_name, metavar="SIZES.npy", help="the real extents in padded batches")
     add("--threads", type=int, help="an upper bound")
@@ -82,17 +109,33 @@ def make_parser() -> Parser:
     return parser
 
 
-def main() -> None:
+def run(words: Sequence[str]) -> None:
     parser = make_parser()
-    known, rest = parser.parse_known_args(rejoin_levels(sys.argv[1:]))
+    words = expand_lists(words)
+    check_levels_are_one_word(words)
+    known, rest = parser.parse_known_args(words)
     options = vars(known)
     for word in rest:  # files that follow an option
-        if word.startswith("-") or "files" not in options:
+        if word.startswith("-") or "inputs" not in options:
             parser.error(f"unrecognized argument: {word}")
-        options["files"].append(word)
+        options["inputs"].append(word)
+    options.pop("run")(**options)
+
+
+def main() -> None:
+    # By default these end the process at once, before it has removed its partial files.
+    for number in signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
     try:
-        options.pop("run")(**options)
+        run(sys.argv[1:])
+    except BadInputs as errors:
+        sys.exit("\n".join(map(one_line, errors.args)))
     except (ValueError, TypeError, OSError, MemoryError, ImportError, RuntimeError) as error:
-        sys.exit(f"sppool: {' '.join(str(error).splitlines()) or type(error).__name__}")
+        sys.exit(one_line(str(error) or type(error).__name__))
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def one_line(message: str) -> str:
+    return f"sppool: {' '.join(message.splitlines())}"

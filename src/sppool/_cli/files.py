@@ -1,4 +1,4 @@
-"""Reading and writing files, with errors that name them."""
+"""Writing files whole or not at all, and errors that name a file."""
 
 import contextlib
 import os
@@ -6,34 +6,19 @@ import shutil
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import numpy as np
 
-from sppool._checks import Array
+class FileError(ValueError):
+    """Its message begins with the name of a file."""
 
 
 @contextlib.contextmanager
 def about(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError) as error:
-        raise ValueError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
-
-
-def load(path: str) -> Array:
-    """Memory-map a file. This never unpickles."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except OSError:
+    except FileError:
         raise
-    except Exception as error:  # numpy's parser raises several kinds for a damaged header
-        raise ValueError(f"not a whole .npy file of plain numbers ({error})") from error
-
-
-def save(path: str, array: Array) -> None:
-    # np.save can miss a full disk, as it writes through a buffer of its own.
-    with replacing(path) as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        file.write(array.reshape(-1).view(np.uint8).data)
+    except (OSError, ValueError, TypeError) as error:
+        raise FileError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
 @contextlib.contextmanager

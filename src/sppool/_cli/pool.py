@@ -1,83 +1,255 @@
-"""`sppool pool`."""
+"""`sppool pool`: check every input, and then stream their rows to the output."""
 
+import collections
+import contextlib
 import math
 import os
-from typing import Any
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 import sppool
+from sppool import _batch
 from sppool._checks import Array, thread_bound
-from sppool._cli.files import about, load, save
-from sppool._geometry import attempt
-from sppool._pyramid import Pyramid, get_pyramid
+from sppool._cli import sources
+from sppool._cli.files import FileError, about, replacing
+from sppool._cli.sources import Header, Source
+from sppool._dtypes import Dtype, native
+from sppool._geometry import window_of
+from sppool._pyramid import Pyramid, get_pyramid, pyramid_for
 
 SAMPLE_SIZES = [(13, 13, 13), (10, 9, 55), (16, 38, 50)]
 SAMPLE_CHANNELS = 8
+MAX_NAMED_FAULTS = 100
+SECONDS_PER_UPDATE = 0.1
+
+Item = TypeVar("Item")
+
+
+class BadInputs(Exception):
+    """Its arguments are a message for each."""
+
+
+class Input(NamedTuple):
+    source: Source
+    header: Header
+    pyramid: Pyramid  # whose layout has the N axis if the array does
+    shape: tuple[int, ...]  # (N, C, *spatial)
 
 
 def pool(
-    files: list[str], output: str | None, sizes: str | None, threads: int | None, **options: Any
+    inputs: list[str],
+    output: str | None,
+    names: str | None,
+    sizes: str | None,
+    threads: int | None,
+    **options: Any,
 ) -> None:
     pyramid, threads = get_pyramid(**options), thread_bound(threads)
-    for path in [*files, sizes] if output and os.path.exists(output) else []:
-        if path and os.path.exists(path) and os.path.samefile(path, str(output)):
-            raise ValueError(f"{output}: it is also an input; choose another output")
-    with about(str(sizes)):
-        extents = load(sizes) if sizes else None
-        if extents is not None and extents.ndim < 2:
-            extents = extents.reshape(-1, pyramid.layout.ndim)
+    if not inputs:
+        if output or names or sizes:
+            raise ValueError("there is no input; name a .npy or .npz file, a folder or @LIST.txt")
+        return demonstrate(pyramid, threads)
 
-    # One file is open at a time, so that there can be thousands.
-    names = files or [f"sample {number}" for number in range(1, len(SAMPLE_SIZES) + 1)]
-    pooled: list[Array] = []
-    rows, report = 0, []
-    for index, name in enumerate(names):
-        with about(name):
-            x = load(name) if files else make_sample(SAMPLE_SIZES[index], pyramid)
-            layout = pyramid.layout.of_item(x)
-            shape = layout.view(x).shape
-            traits = f"{shape[1]} channels of {x.dtype.name}"
-            if index == 0:
-                first_traits = traits
-            elif traits != first_traits:
-                raise ValueError(f"it has {traits}, but {names[0]} has {first_traits}")
-        own = None if extents is None else extents[rows : rows + shape[0]]
-        with about(name if own is None else f"{name}, with {sizes} from row {rows} on"):
-            own_options: Any = options | {"layout": layout.name}
-            pooled.append(sppool.spp(x, sizes=own, threads=threads, **own_options))
-        rows += shape[0]
-        report.append(f"{name}: {x.dtype.name} {x.shape}")
-        report += describe_windows(shape[2:], pyramid) if own is None else []
-    if extents is not None and len(extents) != rows:
-        raise ValueError(f"{sizes}: it has {len(extents)} rows, for {rows} samples")
+    extents = read_sizes(sizes, pyramid) if sizes else None
+    sources.open_archive.cache_clear()
+    checked = check_inputs(inputs, pyramid, options["layout"] is not None, extents, str(sizes))
+    check_outputs([output, names], [sizes, *{each.source.path for each in checked}])
+    rows, width = sum(each.shape[0] for each in checked), checked[0].shape[1] * pyramid.bins
+    one_map = [checked[0].source] == list(map(Source, inputs)) and len(checked) == 1
+    one_map &= not pyramid.layout.batched and not checked[0].pyramid.layout.batched
+    shape = (width,) if one_map else (rows, width)
+    dtype = pyramid.reduction.result_dtype(checked[0].header.dtype)
 
-    y = pooled[0] if len(pooled) == 1 and not pyramid.layout.batched else np.vstack(pooled)
-    if output is not None:
-        with about(output):
-            save(output, y)
+    with contextlib.ExitStack() as stack:
+        if names:
+            stack.enter_context(about(names))
+            file = stack.enter_context(replacing(names))
+            file.writelines(
+                os.fsencode(each.source.name + "\n") * each.shape[0] for each in checked
+            )
+            file.flush()  # so that a full disk shows before the output is replaced
+        stack.enter_context(about(output or os.devnull))
+        file = stack.enter_context(replacing(output or os.devnull))
+        description = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, description)
+        for piece in pool_inputs(checked, extents, width * dtype.itemsize, threads):
+            file.write(piece.reshape(-1).view(np.uint8).data)
     # Last, so that a closed pipe cannot cost the output.
-    print(*report, sep="\n")
-    print(f"{output or 'output'}: {y.dtype} {y.shape}")
+    print(*summarise(checked, extents is None), sep="\n")
+    print(f"{output or 'output'}: {dtype} {shape}")
 
 
-def make_sample(size: tuple[int, ...], pyramid: Pyramid) -> Array:
-    shape = (1, SAMPLE_CHANNELS, *size[-pyramid.layout.ndim :])
-    maps = np.sin(np.arange(math.prod(shape), dtype=np.float32)).reshape(shape)
-    return pyramid.layout.restore(maps if "C" in pyramid.layout.name else maps[:, :1])
+def read_sizes(path: str, pyramid: Pyramid) -> Array:
+    with about(path):
+        extents = sources.read_whole(Source(path))
+        return extents.reshape(-1, pyramid.layout.ndim) if extents.ndim < 2 else extents
+
+
+def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
+    named = [path for path in outputs if path]
+    if len({os.path.realpath(path) for path in named}) < len(named):
+        raise ValueError(f"{named[0]}: it is named for both the output and --names")
+    for output in filter(os.path.exists, named):
+        status = os.stat(output)
+        if any(os.path.samestat(status, os.stat(path)) for path in inputs if path):
+            raise ValueError(f"{output}: it is also an input; choose another output")
+
+
+@contextlib.contextmanager
+def noting(faults: list[str], name: str) -> Iterator[None]:
+    try:
+        with about(name):
+            yield
+    except FileError as error:
+        faults.append(str(error))
+
+
+def check_inputs(
+    paths: list[str], pyramid: Pyramid, layout_named: bool, extents: Array | None, sizes: str
+) -> list[Input]:
+    faults: list[str] = []
+    listed: list[Source] = []
+    for path in paths:
+        with noting(faults, path):
+            listed += sources.list_sources(path)
+
+    checked: list[Input] = []
+    known: dict[Header, tuple[Pyramid, tuple[int, ...]]] = {}
+    for source in show_progress(listed, "checking"):
+        with noting(faults, source.name):
+            header = sources.read_header(source)
+            if header not in known:
+                layout = pyramid.layout.of_item(len(header.shape))
+                own = pyramid_for(pyramid.options._replace(layout=layout.name))
+                if extents is None:
+                    _batch.collect(header, own, layout_named=layout_named, view=lambda x, _: x)
+                known[header] = own, layout.shape_of(header.shape)
+            checked.append(Input(source, header, *known[header]))
+    faults += find_odd_ones(checked)
+    if not faults and extents is not None:
+        faults = check_sizes(checked, layout_named, extents, sizes)
+    if len(faults) > MAX_NAMED_FAULTS:
+        faults[MAX_NAMED_FAULTS:] = [f"and {len(faults) - MAX_NAMED_FAULTS} more bad inputs"]
+    if faults:
+        raise BadInputs(*faults)
+    return checked
+
+
+def find_odd_ones(checked: list[Input]) -> list[str]:
+    """All need the channels and dtype that most have."""
+    traits: list[tuple[int, Dtype]] = [(x.shape[1], native(x.header.dtype)) for x in checked]
+    if len(counts := collections.Counter(traits)) < 2:
+        return []
+    usual = counts.most_common(1)[0][0]
+    model = f"{checked[traits.index(usual)].source.name} has {usual[0]} channels of {usual[1]}"
+    return [
+        f"{each.source.name}: it has {own[0]} channels of {own[1]}, but {model}"
+        for each, own in zip(checked, traits, strict=True)
+        if own != usual
+    ]
+
+
+def check_sizes(checked: list[Input], layout_named: bool, extents: Array, sizes: str) -> list[str]:
+    if len(extents) != (samples := sum(each.shape[0] for each in checked)):
+        return [f"{sizes}: it has {len(extents)} rows, for {samples} samples"]
+    faults: list[str] = []
+    row = 0
+    for each in checked:
+        own = extents[row : row + each.shape[0]]
+        with noting(faults, f"{each.source.name}, with {sizes} from row {row} on"):
+            _batch.collect(
+                each.header, each.pyramid, own, layout_named=layout_named, view=lambda x, _: x
+            )
+        row += len(own)
+    return faults
+
+
+def pool_inputs(
+    checked: list[Input], extents: Array | None, row_bytes: int, threads: int | None
+) -> Iterator[Array]:
+    row = 0
+    for source, header, pyramid, _ in show_progress(checked, "pooling"):
+        with about(source.name):
+            for x in sources.read_pieces(source, header, pyramid.layout, row_bytes):
+                samples = pyramid.layout.shape_of(x.shape)[0]
+                own = None if extents is None else extents[row : row + samples]
+                yield call_spp(x, pyramid, own, threads)
+                row += samples
+
+
+def call_spp(x: Any, pyramid: Pyramid, sizes: Array | None, threads: int | None) -> Array:
+    grids, layout, reduce, scheme, order = pyramid.options
+    return sppool.spp(
+        x,
+        grids,
+        reduce=reduce,
+        scheme=scheme,
+        layout=layout,
+        order=order,
+        sizes=sizes,
+        threads=threads,
+    )
+
+
+def show_progress(items: Sequence[Item], verb: str) -> Iterator[Item]:
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    line, shown = "", -math.inf
+    try:
+        for done, item in enumerate(items):
+            if time.monotonic() - shown > SECONDS_PER_UPDATE:
+                line, shown = f"{verb}: {done:,} of {len(items):,}", time.monotonic()
+                print(f"\r{line}", end="", file=sys.stderr, flush=True)
+            yield item
+    finally:
+        print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+
+
+def summarise(checked: list[Input], whole_maps: bool) -> list[str]:
+    first, sizes = checked[0], {each.shape[2:] for each in checked}
+    least, most = (by(tuple(map(pick, zip(*sizes, strict=True)))) for pick in (min, max))
+    lines = [
+        f"{len(checked):,} input{'s' * (len(checked) > 1)}: {first.shape[1]} channels of "
+        f"{first.header.dtype.name}, {least if least == most else f'from {least} to {most}'}"
+    ]
+    return (
+        lines + describe_windows(min(sizes), first.pyramid)
+        if whole_maps and least == most
+        else lines
+    )
+
+
+def demonstrate(pyramid: Pyramid, threads: int | None) -> None:
+    layout, maps, report = pyramid.layout, [], []
+    for number, size in enumerate(SAMPLE_SIZES, start=1):
+        shape = 1, SAMPLE_CHANNELS if "C" in layout.name else 1, *size[-layout.ndim :]
+        cells = np.sin(np.arange(math.prod(shape), dtype=np.float32))
+        maps.append(layout.restore(cells.reshape(shape)))
+        report += [
+            f"sample {number}: float32 {maps[-1].shape}",
+            *describe_windows(shape[2:], pyramid),
+        ]
+    y = call_spp(maps, pyramid, None, threads)
+    print(*report, f"output: {y.dtype} {y.shape}", sep="\n")
 
 
 def describe_windows(shape: tuple[int, ...], pyramid: Pyramid) -> list[str]:
     lines = []
     for grid in pyramid.grids:
-        axes = [attempt(*axis, str(pyramid.scheme))[0] for axis in zip(shape, grid, strict=True)]
-        words = "adaptive windows"
-        if windows := [window for window in axes if window]:
-            fields = zip(sppool.Window._fields, zip(*windows, strict=True), strict=True)
+        windows = [window_of(*axis, pyramid.scheme) for axis in zip(shape, grid, strict=True)]
+        words = "adaptive bins"
+        if any(windows):  # an axis with fewer cells than bins has none
+            by_axis = [window or "---" for window in windows]
+            fields = zip(sppool.Window._fields, zip(*by_axis, strict=True), strict=True)
             words = ", ".join(f"{name} {by(values)}" for name, values in fields)
         lines.append(f"  {by(grid)} bins: {words}")
     return lines
 
 
-def by(numbers: tuple[int, ...]) -> str:
+def by(numbers: tuple[Any, ...]) -> str:
     return "x".join(map(str, numbers))

@@ -5,8 +5,8 @@ import os
 import sppool
 from sppool import _checks
 from sppool._cli.files import about, replacing
-from sppool._geometry import attempt
-from sppool._schemes import SCHEMES, count_windows, window_edges
+from sppool._geometry import fault_of, ruler_edges, window_of
+from sppool._schemes import SCHEMES, SchemeName, count_windows, window_ruler
 
 SHOWN_BINS = 8
 
@@ -28,17 +28,25 @@ def solve(size: int, bins: int, plot: str | None) -> None:
             figure.savefig(file, format=kind)  # type: ignore[union-attr]
 
 
-def describe(size: int, bins: int, name: str) -> list[str]:
-    window, fault = attempt(size, bins, name)
+def describe(size: int, bins: int, name: SchemeName) -> list[str]:
+    window, fault = window_of(size, bins, name), fault_of(size, bins, name)
     if window:
-        laid = window_edges(size, window, range(max(bins, count_windows(size, window))))
+        laid = ruler_edges(size, max(bins, count_windows(size, window)), window_ruler(window))
     else:
         laid = () if fault else sppool.edges(size, bins, name)
     cells = [f"{start}:{stop}" if start < stop else "empty" for start, stop in laid]
     if len(cells) > SHOWN_BINS:
         cells[SHOWN_BINS - 2 : -1] = ["..."]
     if window is None:
-        return [name, "-", "-", "-", " ".join(cells) or "-", f"FAILS: {fault}" if fault else "ok"]
+        verdict = "ok: cells repeat" if size < bins else "ok"
+        return [
+            name,
+            "-",
+            "-",
+            "-",
+            " ".join(cells) or "-",
+            f"FAILS: {fault}" if fault else verdict,
+        ]
 
     fields, broken = list(map(str, window)), sppool.violations(size, bins, window)
     after = bins * window.kernel - size - window.padding

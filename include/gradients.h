@@ -1,0 +1,68 @@
+// The loops that hand the gradients of bins to cells.
+#pragma once
+#include "merging.h"
+#include "writing.h"
+
+namespace {
+
+// Adds each bin's gradient, which the target holds, to the cell that won the bin.
+template <class R>
+void route(const Target* destination, const char* slots, ptrdiff_t pitch, const Bins* source) {
+    using Out = typename R::Out;
+    constexpr int L = LANES<typename R::Work>;
+    const Bins bins = *source;
+    for (Target target = *destination; target.lanes > 0; target.lanes -= L) {
+        for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
+            const char* keys = slots + bins.slots[bin];
+            const char* from = target.first + bin * target.bin_stride;
+            UNROLL for (int lane = 0; lane < L; lane++, advance(from, target.lane_stride)) {
+                if (lane == target.lanes) break;
+                ptrdiff_t cell = R::winner(keys, lane);
+                if (cell >= 0) reinterpret_cast<Out*>(target.gradient)[cell] += load<Out>(from);
+            }
+        }
+        advance(target.first, L * target.lane_stride);
+        advance(slots, pitch);
+    }
+}
+
+// Adds to each bin's slot the part of its gradient that falls to one cell of a mean.
+template <class R>
+void apportion(char* slots, const Target* destination, const Bins* source) {
+    using Work = typename R::Work;
+    using Out = typename R::Out;
+    constexpr int L = LANES<Work>;
+    const Target target = *destination;
+    const Bins bins = *source;
+    for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
+        const char* from = target.first + bin * target.bin_stride;
+        Out lanes[L];
+        UNROLL for (int i = 0; i < L; i++) lanes[i] = load<Out>(from + (i < target.lanes ? i * target.lane_stride : 0));
+        auto gradient = read_as<Out, Work, L>(reinterpret_cast<const char*>(lanes));
+        char* slot = slots + bins.slots[bin];
+        put(slot, load<Slot<R>>(slot) + divide<R, Out>(gradient, bins.divisors[bin]));
+    }
+}
+
+// Runs the steps of a sum backwards: each hands its gradient to its sources.
+template <class R>
+void uncombine(char* slots, const Step* steps, ptrdiff_t count) {
+    while (count--) {
+        const Step step = steps[count];
+        auto gradient = load<Slot<R>>(slots + step.to);
+        for (uint32_t source : step.sources) {
+            if (source && source != step.to) put(slots + source, merge<R>(gradient, slots + source));
+        }
+    }
+}
+
+// Rounds a float32 gradient to 16 bits.
+template <class Out>
+void round_gradient(char* to, const char* from, ptrdiff_t count) {
+    constexpr int L = LANES<float>;
+    ptrdiff_t i = 0;
+    for (; i + L <= count; i += L) put(to + i * sizeof(Out), narrow<float, Out, L>(load<Vector<float>>(from + i * sizeof(float))));
+    for (; i < count; i++) put(to + i * sizeof(Out), narrow<float, Out, 1>(load<float>(from + i * sizeof(float))));
+}
+
+}  // namespace

@@ -1,0 +1,171 @@
+// The loops that pool along a strip, with a lane for each bin. They may read past a strip's end.
+#pragma once
+#include "merging.h"
+
+namespace {
+
+template <class R, int CELLS>
+INLINE void separate_few(const Strips& to, const char* from, ptrdiff_t pixels) {
+    using Work = typename R::Work;
+    for (size_t at = 0; at < pixels * sizeof(Work); at += sizeof(Slot<R>)) {
+        Slot<R> mixed[CELLS];
+        UNROLL for (int i = 0; i < CELLS; i++) mixed[i] = load_strip<Work>(from + at * CELLS + i * sizeof(Slot<R>));
+        rearrange<Separated, LANES<Work>, CELLS>(mixed, [&](int channel, Slot<R> values) {
+            if (channel < to.count) put_strip<Work>(to.first + channel * to.pitch + at, values);
+        });
+    }
+}
+
+// Makes a strip for each of the first channels of a strip of pixels.
+template <class R>
+void separate(const Strips* strips, const char* from, ptrdiff_t pixels, ptrdiff_t pixel_cells) {
+    using Work = typename R::Work;
+    constexpr int L = LANES<Work>;
+    const Strips to = *strips;
+    if (pixel_cells == 2) return separate_few<R, 2>(to, from, pixels);
+    if (pixel_cells == 3) return separate_few<R, 3>(to, from, pixels);
+    if (pixel_cells == 4) return separate_few<R, 4>(to, from, pixels);
+    for (size_t at = 0; at < pixels * sizeof(Work); at += sizeof(Slot<R>)) {
+        for (ptrdiff_t first = 0; first < to.count; first += L) {
+            Slot<R> square[L];
+            const char* pixel = from + at * pixel_cells + first * sizeof(Work);
+            UNROLL for (int i = 0; i < L; i++, advance(pixel, pixel_cells * sizeof(Work))) square[i] = load_strip<Work>(pixel);
+            transpose<L>(square, to.count - first, [&](int i, Slot<R> values) {
+                if (first + i < to.count) put_strip<Work>(to.first + (first + i) * to.pitch + at, values);
+            });
+        }
+    }
+}
+
+// A WINDOWS of 0 stands for that of `reach`.
+template <class R, int WINDOWS>
+INLINE void merge_narrow(Strips to, Strips from, const int32_t* starts, const int32_t* widths, Reach reach) {
+    using Work = typename R::Work;
+    constexpr Index<Work> WINDOW = 2 * LANES<Work>;
+    const auto offsets = load_indices<Work>(starts) - reach.base, lengths = load_indices<Work>(widths);
+    const int windows = WINDOWS ? WINDOWS : reach.windows;
+    auto pick = [&](const char* cells) {
+        return permute(load_strip<Work>(cells), load_strip<Work>(cells + sizeof(Slot<R>)), offsets);
+    };
+    auto tap = [&](const char* cells, Index<Work> number) {
+        cells += (reach.base + number) * sizeof(Work);
+        Slot<R> picked = pick(cells);
+        for (Index<Work> i = 1; i < windows; i++)
+            picked = select(offsets >= i * WINDOW, pick(cells + i * WINDOW * sizeof(Work)), picked);
+        return select(lengths > number, picked, R::neutral());
+    };
+    for (; from.count; from.count--, from.first += from.pitch, to.first += to.pitch) {
+        Slot<R> merged = tap(from.first, 0);
+        for (int number = 1; number < reach.taps; number++) merged = merge<R>(merged, tap(from.first, number));
+        put_strip<Work>(to.first, merged);
+    }
+}
+
+template <class R>
+INLINE Slot<R> merge_range(const char* cells, Index<typename R::Work> width) {
+    using Work = typename R::Work;
+    constexpr int L = LANES<Work>;
+    auto rest = width & (L - 1);
+    const char* last = cells + (width - rest) * sizeof(Work);
+    Slot<R> merged = select(lane_numbers<Work>() < rest, load_strip<Work>(last), R::neutral());
+    for (; cells + sizeof merged < last; cells += 2 * sizeof merged)
+        merged = merge<R>(merged, merge<R>(load_strip<Work>(cells), load_strip<Work>(cells + sizeof merged)));
+    return cells < last ? merge<R>(merged, load_strip<Work>(cells)) : merged;
+}
+
+// Returns lanes / COUNT partial results for each of COUNT ranges.
+template <class R, int COUNT>
+INLINE Slot<R> merge_wide(const char* cells, const int32_t* starts, const int32_t* widths) {
+    constexpr int L = LANES<typename R::Work>, HALF = COUNT / 2;
+    if constexpr (COUNT == 1) {
+        return merge_range<R>(cells + *starts * sizeof(typename R::Work), *widths);
+    } else {
+        auto a = merge_wide<R, HALF>(cells, starts, widths), b = merge_wide<R, HALF>(cells, starts + HALF, widths + HALF);
+        return merge<R>(shuffle<L, Unzip<1, 0>>(a, b), shuffle<L, Unzip<1, 1>>(a, b));
+    }
+}
+
+// Merges each range of each strip into one partial result. An empty range gives a neutral one.
+template <class R>
+void merge_ranges(const Strips* results, const Strips* strips, const Ranges* listed) {
+    using Work = typename R::Work;
+    constexpr int L = LANES<Work>;
+    const Strips from = *strips;
+    const Ranges ranges = *listed;
+    Strips to = *results;
+    for (ptrdiff_t first = 0; first < ranges.count; first += L, to.first += sizeof(Slot<R>)) {
+        const int32_t *starts = ranges.starts + first, *widths = ranges.widths + first;
+        if constexpr (PERMUTES && L > 1) {
+            const Reach reach = ranges.reaches[first / L];
+            if (reach.taps) {
+                if (reach.windows == 1) merge_narrow<R, 1>(to, from, starts, widths, reach);
+                else if (reach.windows == 2) merge_narrow<R, 2>(to, from, starts, widths, reach);
+                else merge_narrow<R, 0>(to, from, starts, widths, reach);
+                continue;
+            }
+        }
+        for (ptrdiff_t i = 0; i < from.count; i++)
+            put_strip<Work>(to.first + i * to.pitch, merge_wide<R, L>(from.first + i * from.pitch, starts, widths));
+    }
+}
+
+// Merges into each lane the `counts` lanes before it or, going backwards, after it.
+template <class R, bool BACKWARDS, int DISTANCE = 1>
+INLINE Slot<R> scan(Slot<R> values, Indices<typename R::Work> counts) {
+    constexpr int L = LANES<typename R::Work>;
+    if constexpr (DISTANCE == L) {
+        return values;
+    } else {
+        auto moved = BACKWARDS ? shuffle<L, Shift<DISTANCE>>(values, R::neutral())
+                               : shuffle<L, Shift<L - DISTANCE>>(R::neutral(), values);
+        return scan<R, BACKWARDS, 2 * DISTANCE>(merge<R>(values, select(counts >= DISTANCE, moved, R::neutral())), counts);
+    }
+}
+
+// Turns heads into bins. A bin is its head and those `after` it in its group, with its tail and
+// those `before` it.
+template <class R>
+void merge_groups(char* heads, const char* tails, const int32_t* before, const int32_t* after, ptrdiff_t count) {
+    using Work = typename R::Work;
+    constexpr int L = LANES<Work>;
+    const auto lanes = lane_numbers<Work>();
+    Slot<R> carried = R::neutral();
+    for (ptrdiff_t first = (count - 1) / L * L; first >= 0; first -= L) {
+        auto counts = load_indices<Work>(after + first);
+        auto scanned = scan<R, true>(load_strip<Work>(heads + first * sizeof(Work)), counts);
+        scanned = merge<R>(scanned, select(counts + lanes >= L, carried, R::neutral()));
+        put_strip<Work>(heads + first * sizeof(Work), scanned);
+        carried = shuffle<L, Broadcast<0>>(scanned, scanned);
+    }
+    for (ptrdiff_t first = 0; first < count; first += L, heads += sizeof carried) {
+        auto counts = load_indices<Work>(before + first);
+        auto scanned = scan<R, false>(load_strip<Work>(tails + first * sizeof(Work)), counts);
+        scanned = merge<R>(scanned, select(counts > lanes, carried, R::neutral()));
+        put_strip<Work>(heads, merge<R>(load_strip<Work>(heads), scanned));
+        carried = shuffle<L, Broadcast<L - 1>>(scanned, scanned);
+    }
+}
+
+// Turns a strip of bins into slots that can be stored without divisors. The bins have these
+// `widths`, and their `rows` are described by a divisor. A `kernel` other than 0 replaces a width.
+template <class R>
+void finish_strip(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor* rows) {
+    using Work = typename R::Work;
+    using Sum = First<Work>;
+    constexpr int L = LANES<Work>;
+    const Divisor divisor = *rows;
+    for (ptrdiff_t first = 0; first < count; first += L, strip += sizeof(Slot<R>)) {
+        Slot<R> merged = load_strip<Work>(strip);
+        if constexpr (R::DIVIDES) {
+            Sum narrowed[L];
+            for (int i = 0; i < L; i++) narrowed[i] = Sum(widths[first + i]);
+            auto cells = load<Vector<Sum>>(narrowed);
+            auto sizes = kernel ? filled<Sum>(kernel) : cells;
+            put(strip, R::finish(merged, sizes * Sum(divisor.size), cells * Sum(divisor.cells)));
+        } else {
+            put(strip, merged);
+        }
+    }
+}
+
+}  // namespace

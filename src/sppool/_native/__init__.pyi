@@ -1,0 +1,84 @@
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+_Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+_Axes: TypeAlias = list[dict[int, Axis]]
+
+OPENMP: bool
+# The compiled modules, which only hook.py reaches into.
+boxes: Any
+cache: Any
+loops: Any
+plans: Any
+schedule: Any
+tables: Any
+team: Any
+
+class Pooling:
+    def __init__(
+        self,
+        grids: Sequence[tuple[int, ...]],
+        places: Sequence[tuple[int, int, int]],
+        channels_fastest: bool,
+        reduction: str,
+        axes: Sequence[tuple[int, ...]],
+    ) -> None: ...
+
+class Axis:
+    nbytes: int
+    def __init__(
+        self, size: int, levels: Sequence[tuple[int, ...] | bytes], kernels: Sequence[int]
+    ) -> None: ...
+
+class _Repeat:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    def pool(self, x: _Array, rows: _Array | None, threads: int | None) -> _Array: ...
+
+def pool(
+    pooling: Pooling,
+    arrays: list[_Array],
+    axes: _Axes,
+    crops: _Array | None,
+    rows: _Array,
+    threads: int | None,
+) -> None: ...
+def find_repeat(
+    x: Any, levels: Any, reduce: Any, scheme: Any, layout: Any, order: Any
+) -> _Repeat | None: ...
+def expect_repeat(call: tuple[Any, ...], pooling: Pooling, axes: _Axes, rows: _Array) -> None: ...
+def route(
+    pooling: Pooling,
+    arrays: list[_Array],
+    axes: _Axes,
+    crops: _Array | None,
+    rows: _Array,
+    gradients: list[_Array],
+    threads: int | None,
+) -> None: ...
+def spread(
+    pooling: Pooling,
+    gradients: list[_Array],
+    axes: _Axes,
+    crops: _Array | None,
+    rows: _Array,
+    threads: int | None,
+) -> None: ...
+def round_gradient(gradient: _Array, rounded: _Array) -> None: ...
+def pool_boxes(
+    pooling: Pooling,
+    x: _Array,
+    corners: _Array,
+    samples: _Array,
+    by_sample: _Array,
+    rows: _Array,
+    threads: int | None,
+) -> None: ...
+def find_rectangles(mask: _Array, values: bytes, extents: _Array) -> int | None: ...
+def overlap(outs: list[_Array], inputs: list[_Array]) -> bool: ...
+def recall(key: Hashable) -> Any: ...
+def remember(key: Hashable, value: object, nbytes: int) -> None: ...
+def isa_name() -> str: ...
+def thread_limit(threads: int | None) -> int: ...

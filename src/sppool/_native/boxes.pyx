@@ -1,0 +1,137 @@
+"""The entry for boxes. They are pooled through tables or, if few or huge, as crops."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from sppool._native.bins cimport Edges, Extent, Pooling, Ruler, lay_ruler, new_edges, width_of
+from sppool._native.loops cimport PRECISE, QUICK, Loops, ceil_div, find_loops
+from sppool._native.maps cimport Map, Output, describe, describe_output, has_overflowed, length_of
+from sppool._native.plans cimport POOLING, Plan, make_plan, pooling_job
+from sppool._native.schedule cimport Job, Queue, new_queue
+from sppool._native.tables cimport Boxes, Choice, choose_tables, extents_of, table_job
+
+cnp.import_array()
+
+cdef enum:
+    BINS_AT_ONCE = 1 << 17  # bounds the memory for plans, however many boxes there are
+# Rough nanoseconds, as in tables.pyx. A crop's plan serves all blocks.
+cdef double WORK_PER_CELL = 0.8, WORK_PER_BIN = 12
+cdef double WORK_TO_PLAN_A_CROP = 2000, WORK_TO_PLAN_A_BIN = 100
+
+cdef str forced_path = None
+cdef list paths = None
+
+
+def force(str path, list log):
+    """See hook.py."""
+    global forced_path, paths
+    forced_path, paths = path, log
+
+
+cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners, const int64_t* rows,
+                     Py_ssize_t count):
+    """Lay adaptive bins over each box, and then clip them to the map."""
+    cdef Boxes boxes = Boxes.__new__(Boxes)
+    cdef Py_ssize_t box, axis, bins
+    cdef Py_ssize_t[2] sizes = [length_of(pooling, x, 3), length_of(pooling, x, 4)]
+    cdef int64_t first, cells
+    cdef Extent hull
+    cdef double area
+    cdef size_t level
+    boxes.pooling, boxes.rows, boxes.count = pooling, rows, count
+    for axis in range(2):
+        boxes.hull[axis] = Extent(sizes[axis], 0)
+        for level in range(pooling.levels.size()):
+            boxes.per_axis[axis] += pooling.levels[level].counts[1 + axis]
+    boxes.extents.resize(count * (boxes.per_axis[0] + boxes.per_axis[1]))
+    cdef Extent* extents = boxes.extents.data()
+    for box in range(count):
+        area = 1
+        for axis in range(2):
+            first = corners[4 * rows[box] + 1 - axis]
+            cells = corners[4 * rows[box] + 3 - axis] - first + 1
+            for level in range(pooling.levels.size()):
+                bins = pooling.levels[level].counts[1 + axis]
+                lay_ruler(extents, bins, Ruler(cells, cells, bins, 0), first, sizes[axis])
+                hull = Extent(extents[0].start, extents[bins - 1].stop)
+                extents += bins
+            boxes.hull[axis] = Extent(min(boxes.hull[axis].start, hull.start),
+                                      max(boxes.hull[axis].stop, hull.stop))
+            area *= width_of(hull)
+        boxes.area += area
+    return boxes
+
+
+cdef int add_crops(Queue queue, Boxes boxes, const Map* m, cnp.ndarray rows) except -1:
+    cdef Edges edges = new_edges(boxes.pooling)
+    cdef Py_ssize_t box, axis
+    cdef Output output
+    cdef Plan plan
+    for box in range(boxes.count):
+        for axis in range(2):
+            memcpy(edges.along(0, 1 + axis), extents_of(boxes, box, axis),
+                   boxes.per_axis[axis] * sizeof(Extent))
+        plan = make_plan(boxes.pooling, m, edges, POOLING)
+        output = describe_output(boxes.pooling, m, rows, boxes.rows[box])
+        if plan.rows is not None:  # which leaves out empty bins
+            memset(output.first, 0, output.row_stride)
+        queue.add(pooling_job(boxes.pooling, plan, m, &output))
+    return 0
+
+
+cdef bint add_tables(Queue queue, Boxes boxes, const Map* m, cnp.ndarray rows) except -1:
+    """Return whether tables are accurate, and faster than crops."""
+    cdef Choice choice = choose_tables(boxes, m)
+    cdef double bins = boxes.count * boxes.pooling.bins
+    cdef double planning = WORK_TO_PLAN_A_CROP * boxes.count + WORK_TO_PLAN_A_BIN * bins
+    cdef double crop_work = (WORK_PER_CELL * boxes.area + WORK_PER_BIN * bins
+                             + planning / ceil_div(m.planes, m.loops.lanes))
+    if forced_path is not None:
+        crop_work = INFINITY if forced_path == "tables" else 0
+    if choice.work >= crop_work:
+        return False
+    cdef Output output = describe_output(boxes.pooling, m, rows, 0)
+    cdef Job job = table_job(boxes, choice, m, &output)
+    if job is not None:
+        queue.add(job)
+    return job is not None
+
+
+def pool_boxes(Pooling pooling, cnp.ndarray x, cnp.ndarray corners, cnp.ndarray samples,
+               cnp.ndarray by_sample, cnp.ndarray rows, threads, bint quick=True):
+    """Pool each box of `x`, which is not empty, into its row of `rows`.
+
+    `corners` has each box's first x and y cell and then its last, `samples` its sample, and
+    `by_sample` the order that sorts `samples`. All three are contiguous int64.
+    """
+    cdef const int64_t* order = <int64_t*>cnp.PyArray_DATA(by_sample)
+    cdef const int64_t* sample_of = <int64_t*>cnp.PyArray_DATA(samples)
+    cdef const Loops* precise = find_loops(pooling.reduction, x, PRECISE)
+    cdef const Loops* quicker = find_loops(pooling.reduction, x, QUICK) if quick else NULL
+    cdef Py_ssize_t first = 0, last, sample, count = cnp.PyArray_SIZE(samples)
+    cdef Queue queue = new_queue(threads)
+    cdef bint tabled
+    cdef Boxes boxes
+    cdef Map m
+    while first < count:
+        sample, last = sample_of[order[first]], first + 1
+        while (last < count and sample_of[order[last]] == sample
+               and (last - first) * pooling.bins < BINS_AT_ONCE):
+            last += 1
+        boxes = lay_boxes(pooling, x, <int64_t*>cnp.PyArray_DATA(corners), order + first,
+                          last - first)
+        m = describe(pooling, x, quicker or precise, sample, NULL)
+        tabled = add_tables(queue, boxes, &m, rows)
+        if quicker and not tabled:
+            m = describe(pooling, x, precise, sample, NULL)
+            tabled = add_tables(queue, boxes, &m, rows)
+        if not tabled:
+            add_crops(queue, boxes, &m, rows)
+        if paths is not None:
+            paths.append("tables" if tabled else "crops")
+        first = last
+    queue.run()
+    if queue.overflowed and quicker and has_overflowed(rows):
+        pool_boxes(pooling, x, corners, samples, by_sample, rows, threads, False)

@@ -1,0 +1,98 @@
+# The inner loops of include/, which loops.h describes.
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, uint32_t
+
+cdef extern from "loops.h" namespace "sppool" nogil:
+    const Py_ssize_t MAX_FOLDED_ROWS
+
+    ctypedef struct Rows:
+        const char* first
+        Py_ssize_t run, count, stride, layers, layer_stride
+        const char* origin
+        const char* end
+        Py_ssize_t ahead
+
+    ctypedef struct Planes:
+        Py_ssize_t count, stride, bytes
+        const Py_ssize_t* heights
+        Py_ssize_t bands
+
+    ctypedef struct Step:
+        uint32_t to
+        uint32_t sources[4]
+
+    ctypedef struct Divisor:
+        double size, inverse, cells
+
+    ctypedef struct Bins:
+        const uint32_t* slots
+        const Divisor* divisors
+        Py_ssize_t count
+
+    ctypedef struct Target:
+        char* first
+        Py_ssize_t lanes, lane_stride, bin_stride, ahead
+        char* gradient
+
+    ctypedef struct Reach:
+        int32_t base, taps, windows
+
+    ctypedef struct Ranges:
+        const int32_t* starts
+        const int32_t* widths
+        const Reach* reaches
+        Py_ssize_t count
+
+    ctypedef struct Strips:
+        char* first
+        Py_ssize_t count, pitch
+
+    ctypedef struct Taps:
+        const uint32_t* rows
+        const uint32_t* columns
+        int32_t height, width, row_taps, column_taps
+
+    ctypedef struct Loops:
+        Py_ssize_t lanes, slot_bytes
+        bint paired, idempotent, divides, permutes, quick
+        double most_cells, most_depth
+        void (*fold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
+        void (*refold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
+        void (*gather)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil
+        void (*regather)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil
+        void (*pick)(char*, const Rows*) noexcept nogil
+        void (*copy)(char*, const Rows*, Py_ssize_t, bint) noexcept nogil
+        void (*merge_runs)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
+                           Py_ssize_t) noexcept nogil
+        void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
+        void (*merge_taps)(char*, const char*, uint32_t, const Taps*) noexcept nogil
+        void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*, Py_ssize_t) noexcept nogil
+        void (*separate)(const Strips*, const char*, Py_ssize_t, Py_ssize_t) noexcept nogil
+        void (*merge_ranges)(const Strips*, const Strips*, const Ranges*) noexcept nogil
+        void (*merge_groups)(char*, const char*, const int32_t*, const int32_t*,
+                             Py_ssize_t) noexcept nogil
+        void (*finish_strip)(char*, Py_ssize_t, const double*, double,
+                             const Divisor*) noexcept nogil
+        void (*store)(const Target*, const char*, Py_ssize_t, const Bins*) noexcept nogil
+        void (*store_float32)(const Target*, const char*, Py_ssize_t, const Bins*) noexcept nogil
+        void (*apportion)(char*, const Target*, const Bins*) noexcept nogil
+        void (*uncombine)(char*, const Step*, Py_ssize_t) noexcept nogil
+        void (*add)(const Target*, const char*, Py_ssize_t, const Bins*) noexcept nogil
+        void (*round)(char*, const char*, Py_ssize_t) noexcept nogil
+
+    ctypedef enum Variant:
+        PRECISE, QUICK, ARGMAX, WIDE_ARGMAX
+
+
+# NULL if there is no such variant. Every dtype that can be pooled has a precise one.
+cdef const Loops* find_loops(const char* reduction, cnp.ndarray x, Variant variant) except? NULL
+
+
+cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+    return (a + b - 1) // b
+
+
+cdef inline Py_ssize_t partial_bytes(const Loops* loops) noexcept nogil:
+    """The size of one partial result."""
+    return loops.slot_bytes // loops.lanes

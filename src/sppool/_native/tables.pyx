@@ -1,0 +1,327 @@
+"""The job that pools boxes through tables of windows."""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, uint32_t
+from libc.string cimport memset
+
+from sppool._native.bins cimport Level, width_of
+from sppool._native.loops cimport Bins, Divisor, Loops, Planes, Rows, Taps, Target, ceil_div
+from sppool._native.maps cimport (PLANAR, Block, block_at, count_blocks, rows_of, stage,
+                                  staging_bytes, store, target_of)
+
+cdef enum:
+    MAX_DOUBLINGS = 4
+    MAX_TABLE_BYTES = 4 << 20  # of all tables, and again of one box's bins
+    SAMPLED_BOXES = 8
+    SPARE_SLOTS = 3  # that a transpose may write past the first table
+# Rough nanoseconds for a block. The more tables there are, the likelier a tap misses the cache.
+cdef double WORK_PER_CELL = 0.3, WORK_PER_ENTRY = 0.8, WORK_PER_BIN = 2
+cdef double WORK_PER_TAP = 0.4, WORK_PER_TAP_AND_MEGABYTE = 0.5
+
+cdef bint nests = True
+
+
+def force(bint nesting):
+    """See hook.py."""
+    global nests
+    nests = nesting
+
+
+@cython.final
+cdef class Boxes:
+    pass
+
+
+cdef inline int doublings_within(int64_t width, int most) noexcept nogil:
+    while most and 1 << most > width:
+        most -= 1
+    return most
+
+
+cdef int count_taps(const Extent* extents, Py_ssize_t count, int doublings,
+                    bint may_overlap) noexcept nogil:
+    """The most windows that any of these extents needs."""
+    cdef Py_ssize_t i
+    cdef int64_t width, last_width = 0
+    cdef int bit, taps, most = 1
+    for i in range(count):
+        width = width_of(extents[i])
+        if width == last_width:
+            continue
+        last_width = width
+        if may_overlap:
+            taps = ((width - 1) >> doublings_within(width, doublings)) + 1
+        else:
+            taps = width >> doublings
+            for bit in range(doublings):
+                taps += (width >> bit) & 1
+        most = max(most, taps)
+    return most
+
+
+cdef Py_ssize_t find_parent(Pooling pooling, Py_ssize_t own, const Loops* loops) noexcept:
+    """The coarsest finer level whose bins may add up to this one's, or -1."""
+    cdef const Level* levels = pooling.levels.data()
+    cdef Py_ssize_t finer, parent = -1
+    for finer in pooling.finest_first:
+        # Adaptive bins overlap, which only an idempotent merge forgives.
+        if (nests and loops.idempotent and levels[finer].bins > levels[own].bins
+                and levels[finer].counts[1] % levels[own].counts[1] == 0
+                and levels[finer].counts[2] % levels[own].counts[2] == 0):
+            parent = finer
+    return parent
+
+
+cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
+    cdef Pooling pooling = boxes.pooling
+    cdef Py_ssize_t sampled = min(boxes.count, SAMPLED_BOXES), sample, box, level
+    cdef double cells = <double>width_of(boxes.hull[0]) * width_of(boxes.hull[1])
+    cdef double entries, taps, work
+    cdef const Extent* rows
+    cdef const Extent* columns
+    cdef const Py_ssize_t* counts
+    cdef Choice best = Choice(0, INFINITY)
+    cdef int doublings
+    for doublings in range(MAX_DOUBLINGS + 1):
+        entries = (doublings + 1) * (doublings + 1) * cells
+        if not 0 < cells or max(entries, pooling.bins) * m.loops.slot_bytes > MAX_TABLE_BYTES:
+            break
+        work = (WORK_PER_CELL * cells + WORK_PER_ENTRY * entries
+                + WORK_PER_BIN * boxes.count * pooling.bins)
+        if work > best.work:
+            break
+        taps = 0
+        for sample in range(sampled):
+            box = sample * boxes.count // sampled
+            rows, columns = extents_of(boxes, box, 0), extents_of(boxes, box, 1)
+            for level in range(<Py_ssize_t>pooling.levels.size()):
+                counts = pooling.levels[level].counts
+                if find_parent(pooling, level, m.loops) < 0:
+                    taps += (<double>pooling.levels[level].bins
+                             * count_taps(rows, counts[1], doublings, m.loops.idempotent)
+                             * count_taps(columns, counts[2], doublings, m.loops.idempotent))
+                rows, columns = rows + counts[1], columns + counts[2]
+        work += taps * boxes.count / sampled * (
+            WORK_PER_TAP + WORK_PER_TAP_AND_MEGABYTE * entries * m.loops.slot_bytes / 1e6)
+        if work < best.work:
+            best = Choice(doublings, work)
+    return best
+
+
+# Where the taps of one level of one box begin among the job's offsets.
+cdef struct Listed:
+    uint32_t first
+    int32_t row_taps, column_taps
+
+
+@cython.final
+@cython.no_gc
+cdef class TableJob(Job):
+    """A task is a portion of the boxes, for one block of channels.
+
+    Scratch holds the tables, then the bins of one box, then a slot of zeros.
+    """
+
+    cdef Boxes boxes
+    cdef Map map
+    cdef Output output
+    cdef int doublings
+    cdef Py_ssize_t width, cells, table_bytes, bins_at, zero_at, portions
+    cdef vector[uint32_t] offsets, bin_slots
+    cdef vector[Listed] listed  # by box, then level
+    cdef vector[Divisor] divisors  # by box, then bin
+    cdef double depth
+
+    cdef int list_windows(self, const Extent* extents, Py_ssize_t count, int axis) except -1:
+        """Return the taps of each. An entry lies at a row's offset plus a column's."""
+        cdef bint may_overlap = self.map.loops.idempotent
+        cdef int tap, doublings, taps = count_taps(extents, count, self.doublings, may_overlap)
+        cdef Py_ssize_t cell_bytes = self.map.loops.slot_bytes * (1 if axis else self.width)
+        cdef Py_ssize_t table_bytes = self.table_bytes * (1 if axis else self.doublings + 1)
+        cdef Py_ssize_t i, first = self.offsets.size()
+        cdef int64_t cell, stop
+        self.offsets.resize(first + count * taps, self.zero_at)
+        for i in range(count):
+            cell, stop = extents[i].start, extents[i].stop
+            doublings = doublings_within(stop - cell, self.doublings)
+            for tap in range(taps if cell < stop else 0):
+                if may_overlap:
+                    cell = min(cell, stop - (1 << doublings))
+                elif cell == stop:
+                    break
+                else:
+                    doublings = doublings_within(stop - cell, doublings)
+                self.offsets[first + i * taps + tap] = (
+                    doublings * table_bytes + (cell - self.boxes.hull[axis].start) * cell_bytes)
+                cell += 1 << doublings
+        return taps
+
+    cdef Listed list_nested(self, const Level* level, const Level* parent) except *:
+        """Taps into the bins of a finer level, which serve every box that lies on the map."""
+        cdef Py_ssize_t i, slot_bytes = self.map.loops.slot_bytes
+        cdef Listed listed = Listed(self.offsets.size(), parent.counts[1] // level.counts[1],
+                                    parent.counts[2] // level.counts[2])
+        for i in range(parent.counts[1]):
+            self.offsets.push_back(
+                self.bins_at + (parent.first_bin + i * parent.counts[2]) * slot_bytes)
+        for i in range(parent.counts[2]):
+            self.offsets.push_back(i * slot_bytes)
+        return listed
+
+    cdef int list_taps(self) except -1:
+        cdef Pooling pooling = self.boxes.pooling
+        cdef Py_ssize_t box, index, parent, levels = pooling.levels.size()
+        cdef vector[Listed] nested = vector[Listed](levels, Listed(0, 0, 0))
+        cdef const Extent* rows
+        cdef const Extent* columns
+        cdef const Level* level
+        cdef Listed listed
+        cdef bint has_empty_bins
+        for index in range(levels):
+            parent = find_parent(pooling, index, self.map.loops)
+            if parent >= 0:
+                nested[index] = self.list_nested(&pooling.levels[index], &pooling.levels[parent])
+        for box in range(self.boxes.count):
+            rows, columns = extents_of(self.boxes, box, 0), extents_of(self.boxes, box, 1)
+            has_empty_bins = False
+            for index in range(self.boxes.per_axis[0] + self.boxes.per_axis[1]):
+                has_empty_bins |= width_of(rows[index]) == 0
+            for index in range(levels):
+                level, listed = &pooling.levels[index], nested[index]
+                if has_empty_bins or listed.row_taps == 0:
+                    listed.first = self.offsets.size()
+                    listed.row_taps = self.list_windows(rows, level.counts[1], 0)
+                    listed.column_taps = self.list_windows(columns, level.counts[2], 1)
+                self.listed.push_back(listed)
+                if self.map.loops.divides:
+                    self.list_divisors(level, rows, columns, listed)
+                rows, columns = rows + level.counts[1], columns + level.counts[2]
+        return 0
+
+    cdef int list_divisors(self, const Level* level, const Extent* rows, const Extent* columns,
+                           Listed listed) except -1:
+        cdef Py_ssize_t y, x
+        cdef double cells
+        for y in range(level.counts[1]):
+            for x in range(level.counts[2]):
+                cells = max(width_of(rows[y]) * width_of(columns[x]), 1)  # an empty bin is 0 / 1
+                self.divisors.push_back(Divisor(cells, 1 / cells, cells))
+                if cells > self.map.loops.most_cells:
+                    self.depth = INFINITY
+        self.depth = max(self.depth, 2 * self.doublings + listed.row_taps + listed.column_taps - 2)
+        return 0
+
+    cdef void fill_first_table(self, const Block* block, char* table, char* staging) noexcept nogil:
+        cdef const Map* m = &self.map
+        cdef Py_ssize_t height = width_of(self.boxes.hull[0])
+        cdef const char* first = (block.data + self.boxes.hull[0].start * m.strides[1]
+                                  + self.boxes.hull[1].start * m.strides[2])
+        cdef Planes planes = Planes(block.planes, m.plane_stride, m.plane_stride, NULL, height)
+        cdef Rows rows = rows_of(m, first, self.width, height, m.strides[1])
+        if m.memory == PLANAR and not m.staged:
+            rows.ahead = m.loops.lanes * m.plane_stride
+            m.loops.gather(table, 0, &rows, &planes)
+            return
+        for _ in range(height):
+            if m.memory == PLANAR:
+                rows = rows_of(m, first, self.width, block.planes, m.plane_stride)
+            else:
+                rows = rows_of(m, first, block.planes, self.width, m.strides[2])
+            if m.staged:
+                rows = stage(m, &rows, staging)
+            if m.memory == PLANAR:
+                planes = Planes(block.planes, rows.stride, rows.stride, NULL, 1)
+                m.loops.gather(table, 0, &rows, &planes)
+            else:
+                m.loops.pick(table, &rows)
+            first += m.strides[1]
+            table += self.width * m.loops.slot_bytes
+
+    cdef void double_tables(self, char* tables) noexcept nogil:
+        cdef Py_ssize_t i, j, distance, reach, side = self.doublings + 1
+        cdef char* table
+        cdef const char* half
+        for i in range(side):
+            for j in range(i == 0, side):
+                table = tables + (i * side + j) * self.table_bytes
+                half = table - (1 if j else side) * self.table_bytes
+                distance = 1 << (j - 1) if j else self.width << (i - 1)
+                # Windows that would run off the last row are left out. No bin uses them.
+                reach = ((1 << i) - 1) * self.width + (1 << j) - 1
+                self.map.loops.merge_pairs(table, half, half + distance * self.map.loops.slot_bytes,
+                                           max(self.cells - reach, 0))
+
+    cdef void pool_box(self, Block block, Py_ssize_t box, Py_ssize_t next_box,
+                       char* tables) noexcept nogil:
+        cdef const Map* m = &self.map
+        cdef vector[Level]* levels = &self.boxes.pooling.levels
+        cdef const Listed* listed = &self.listed[box * levels.size()]
+        cdef const Level* level
+        cdef const uint32_t* rows
+        cdef size_t rank, index
+        cdef Target target
+        cdef Bins bins
+        cdef Taps taps
+        block.outer = self.boxes.rows[box]
+        for rank in range(levels.size()):
+            index = self.boxes.pooling.finest_first[rank]
+            level, rows = &levels[0][index], &self.offsets[listed[index].first]
+            taps = Taps(rows, rows + level.counts[1] * listed[index].row_taps, level.counts[1],
+                        level.counts[2], listed[index].row_taps, listed[index].column_taps)
+            m.loops.merge_taps(tables + self.bins_at + level.first_bin * m.loops.slot_bytes, tables,
+                               self.zero_at, &taps)
+            target = target_of(m, &self.output, level, &block)
+            target.ahead = (self.boxes.rows[next_box] - block.outer) * self.output.row_stride
+            bins = Bins(&self.bin_slots[level.first_bin], NULL, level.bins)
+            if m.loops.divides:
+                bins.divisors = &self.divisors[box * self.boxes.pooling.bins + level.first_bin]
+            store(m, &self.output, &target, tables, 0, &bins)
+
+    cdef void run(self, Py_ssize_t first, Py_ssize_t last, char* tables) noexcept nogil:
+        cdef Py_ssize_t index, box, start, stop, count = self.boxes.count
+        cdef Block block
+        for index in range(first // self.portions, ceil_div(last, self.portions)):
+            block = block_at(&self.map, self.map.loops.lanes, index)
+            self.fill_first_table(&block, tables, tables + self.zero_at + self.map.loops.slot_bytes)
+            self.double_tables(tables)
+            memset(tables + self.zero_at, 0, self.map.loops.slot_bytes)
+            start = max(first - index * self.portions, 0) * count // self.portions
+            stop = min(last - index * self.portions, self.portions) * count // self.portions
+            for box in range(start, stop):
+                self.pool_box(block, box, min(box + 1, count - 1), tables)
+
+    cdef int split(self, double most_work) except -1:
+        # Each portion builds the tables again, so it should have at least as much else to do.
+        cdef double building = WORK_PER_ENTRY * self.bins_at / self.map.loops.slot_bytes
+        cdef double most = self.work_per_task / (2 * building)
+        self.portions = <Py_ssize_t>max(min(self.work_per_task / most_work + 1, most), 1)
+        self.tasks *= self.portions
+        self.work_per_task /= self.portions
+        return 0
+
+
+cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* output):
+    cdef TableJob job = TableJob.__new__(TableJob)
+    cdef Py_ssize_t i, slot_bytes = m.loops.slot_bytes, bins = boxes.pooling.bins
+    job.boxes, job.map, job.output, job.doublings = boxes, m[0], output[0], choice.doublings
+    # The tables always have rows along W, however the map lies.
+    for i in range(3):
+        job.map.strides[m.axes[i]] = m.strides[i]
+    if m.memory == PLANAR and m.axes[2] != 2:
+        job.map.staged, job.map.cell_stride = True, job.map.strides[2]
+    job.width = width_of(boxes.hull[1])
+    job.cells = width_of(boxes.hull[0]) * job.width
+    job.table_bytes = job.cells * slot_bytes
+    job.bins_at = (choice.doublings + 1) * (choice.doublings + 1) * job.table_bytes
+    job.zero_at = job.bins_at + max(bins, SPARE_SLOTS) * slot_bytes
+    for i in range(bins):
+        job.bin_slots.push_back(job.bins_at + i * slot_bytes)
+    job.list_taps()
+    job.portions, job.tasks = 1, count_blocks(m, m.loops.lanes)
+    job.work_per_task = choice.work
+    job.scratch_bytes = job.zero_at + slot_bytes
+    job.scratch_bytes += staging_bytes(&job.map, job.width * m.loops.lanes)
+    job.nbytes = (boxes.extents.capacity() * sizeof(Extent) + job.offsets.capacity() * 4
+                  + job.divisors.capacity() * sizeof(Divisor))
+    return job if job.depth <= m.loops.most_depth else None

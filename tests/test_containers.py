@@ -1,0 +1,116 @@
+"""bfloat16, containers of arrays, and arrays on disk, from their real libraries."""
+
+import tracemalloc
+
+import awkward
+import numpy as np
+import oracle
+import pytest
+
+import sppool
+from sppool import _stores
+from sppool._native import hook
+
+X = np.random.default_rng(0).random((5, 6, 13, 10), np.float32)
+
+
+@pytest.fixture
+def bfloat16():
+    return np.dtype(pytest.importorskip("ml_dtypes").bfloat16)
+
+
+@pytest.mark.parametrize("walk", hook.WALKS)
+@pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
+def test_bfloat16_keeps_its_dtype(isa, bfloat16, reduce, walk):
+    clean = awkward.values(np.random.default_rng(0), (2, 19, 13, 37), "f4", "special")
+    boxes, grad = [[1, 2, 3, 30, 9]] * 9, np.ones((2, 19 * 21), bfloat16)
+    calls = [
+        lambda x: sppool.spp(x, reduce=reduce),
+        lambda x: sppool.spp_regions(x, boxes, reduce=reduce),
+        lambda x: sppool.spp_backward(x, grad, reduce=reduce),
+    ]
+    for disguise in "clean", "channels last", "stepped":
+        x = awkward.DISGUISES[disguise](clean.astype(bfloat16))
+        for call in calls:
+            with hook.forced(walks=[walk]):
+                y = call(x)
+            assert y.dtype == bfloat16
+            np.testing.assert_allclose(y.astype("f4"), call(x.astype("f4")), 2**-8, 1e-6)
+
+
+def test_every_bfloat16_survives_and_means_round_to_nearest(isa, bfloat16):
+    values = np.arange(1 << 16, dtype=np.uint16).view(bfloat16)
+    y = sppool.spp(values[:, None], 1, layout="CL")
+    np.testing.assert_array_equal(y.astype("f4"), values.astype("f4"))
+    pairs = np.stack([values[:0x7F7F], values[1:0x7F80]], axis=1)
+    y = sppool.spp(pairs, 1, reduce="mean", layout="CL")
+    assert np.array_equal(y, pairs.astype(float).mean(1).astype(bfloat16))
+    assert sppool.split(y, 1, ndim=1)[0].dtype == bfloat16
+
+
+def test_object_arrays_and_series_are_lists():
+    maps = np.empty(3, object)
+    maps[:] = [X[0], X[1, :, :4], X[2, :, :, :1]]
+    series = pytest.importorskip("pandas").Series(maps, index=[7, 0, 3])
+    for container in maps, series:
+        assert np.array_equal(sppool.spp(container), sppool.spp(list(maps)))
+        assert sppool.spp_backward(container, np.ones((3, 126)))[1].shape == (6, 4, 10)
+    assert sppool.spp(series.map(np.size), 1, layout="L") == X[0].size
+
+
+@pytest.fixture(params=["h5py", "zarr", "xarray"])
+def store(request, tmp_path):
+    """Returns a function that puts an array on disk, and opens it."""
+    library = pytest.importorskip(request.param)
+
+    def save(x, chunks):
+        path = tmp_path / str(len(list(tmp_path.iterdir())))
+        if request.param == "h5py":
+            file = library.File(path, "w")
+            request.addfinalizer(file.close)
+            return file.create_dataset("x", data=x, chunks=chunks)
+        if request.param == "zarr":
+            return library.create_array(path, data=x, chunks=chunks, compressors=None)
+        encoding = {"x": {"chunks": chunks, "compressors": None}}
+        library.DataArray(x).to_dataset(name="x").to_zarr(
+            path, encoding=encoding, consolidated=False
+        )
+        return library.open_zarr(path, chunks=None, consolidated=False)["x"]
+
+    return save
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 1500, 7000, 1 << 20])
+def test_stored_arrays_in_pieces_of_any_size(store, piece_bytes, monkeypatch):
+    monkeypatch.setattr(_stores, "PIECE_BYTES", piece_bytes)
+    x, sizes = store(X, (2, 4, 7, 10)), [(13, 10), (4, 5), (9, 9), (1, 4), (6, 7)]
+    for options in {}, {"sizes": sizes}, {"layout": "NHWC", "order": "bin"}:
+        assert np.array_equal(sppool.spp(x, **options), sppool.spp(X, **options))
+    oracle.assert_pooled(oracle.spp, sppool.spp(x, reduce="nanmean"), X, reduce="nanmean")
+    assert np.array_equal(sppool.spp([X[0], x, X]), sppool.spp([X[0], X, X]))
+    boxes = [[3, 0, 0, 5, 5], [0, 1, 1, 9, 4], [3, 2, 2, 2, 2]]
+    assert np.array_equal(sppool.spp_regions(x, boxes), sppool.spp_regions(X, boxes))
+    out = np.empty(21, np.float32)
+    assert sppool.spp(store(X[0, 0], (4, 4)), layout="HW", out=out) is out
+    assert np.array_equal(out, sppool.spp(X[0, 0], layout="HW"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "layout"),
+    [((64, 8, 256, 256), (1, 8, 256, 256), "NCHW"), ((4096, 8192), (512, 512), "HW")],
+)
+def test_a_stored_array_is_never_loaded_whole(store, shape, chunks, layout):
+    x = store(np.ones(shape, np.float32), chunks)
+    tracemalloc.start()
+    y = sppool.spp(x, layout=layout)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert y.all()
+    assert peak < x.nbytes / 3
+
+
+def test_a_dask_backed_xarray_stays_lazy():
+    da, xarray = pytest.importorskip("dask.array"), pytest.importorskip("xarray")
+    lazy = sppool.spp(xarray.DataArray(da.from_array(X, 4)))
+    assert isinstance(lazy, da.Array)
+    assert np.array_equal(lazy.compute(), sppool.spp(X))

@@ -1,0 +1,79 @@
+"""Images, waveforms and volumes, with up to more bins than cells."""
+
+import awkward
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import sppool
+from sppool._native import hook
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+def along_axes(x, levels, reduce="max", scheme="solver", order="level"):
+    """A quicker oracle, since a max or a mean can be taken one axis at a time."""
+    pooled = []
+    for grid in oracle.grids(levels, x.ndim - 2):
+        level = x if reduce == "max" else x.astype(np.longdouble)
+        for axis, bins in enumerate(grid, start=2):
+            cells = np.moveaxis(level, axis, -1)
+            parts = [cells[..., a:b] for a, b in sppool.edges(x.shape[axis], bins, scheme)]
+            if reduce == "max":
+                level = np.stack([part.max(-1) for part in parts], axis)
+            else:
+                kernel = -(-x.shape[axis] // bins) * (scheme == "caffe")
+                with np.errstate(invalid="ignore"):
+                    level = np.stack([p.sum(-1) / (kernel or p.shape[-1]) for p in parts], axis)
+        pooled.append(level.reshape(*x.shape[:2], -1))
+    return oracle.lay_out(pooled, order).astype(oracle.result_dtype(x.dtype, reduce))
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(st.data())
+def test_any_grid_over_few_planes(data):
+    rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
+    largest = data.draw(st.sampled_from([(600, 500), (20, 9000), (90_000,), (40, 50, 60)]))
+    spatial = [int(rng.integers(size // 4, size)) for size in largest]
+    shape = int(rng.integers(1, 3)), int(rng.choice([1, 2, 3, 4, 5])), *spatial
+    x = awkward.values(rng, shape, rng.choice(["f4", "f4", *awkward.DTYPES]), "special")
+    x = awkward.DISGUISES[rng.choice([*awkward.DISGUISES, *["clean", "channels last"] * 6])](x)
+    levels = [
+        tuple(int(min(1.5 * size, 2000) ** rng.random()) for size in spatial)
+        for _ in range(rng.integers(1, 5))
+    ]
+    options = {
+        "levels": levels,
+        "reduce": rng.choice(["max", "mean"]),
+        "scheme": data.draw(st.sampled_from(["solver", "overlap", "adaptive", awkward.scattered])),
+        "order": rng.choice(awkward.ORDERS),
+    }
+    with hook.forced(walks=["ROWS"], team_size=int(rng.choice([1, 7]))):
+        y = sppool.spp(x, layout=["NCL", "NCHW", "NCDHW"][len(spatial) - 1], **options)
+    oracle.assert_pooled(along_axes, y, x, **options)
+
+
+@pytest.mark.parametrize("disguise", ["clean", "channels last"])
+@pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("shape", "bins"), [((61, 99), (31, 50)), ((2, 9999), (1, 200))])
+def test_heavy_overlap_forwards_and_backwards(shape, bins, dtype, reduce, disguise):
+    rng = np.random.default_rng(0)
+    flavour = "missing" if reduce.startswith("nan") else "ties"
+    x = awkward.DISGUISES[disguise](awkward.values(rng, (1, 3, *shape), dtype, flavour))
+    options = {"levels": [bins, 3, 2], "reduce": reduce}
+    with hook.forced(walks=["ROWS"]):
+        y = sppool.spp(x, **options)
+        gradient = sppool.spp_backward(x, np.ones_like(y), **options)
+    oracle.assert_pooled(oracle.spp, y, x, **options)
+    np.testing.assert_allclose(gradient, oracle.backward(x, np.ones_like(y), **options), 1e-5)
+
+
+def test_halving_a_photograph():
+    photograph = awkward.values(np.random.default_rng(0), (1080, 1920, 3), "u1")
+    blocks = photograph.reshape(540, 2, 960, 2, 3)
+    for reduce in "max", "mean":
+        y = sppool.spp(photograph, [(540, 960)], reduce=reduce, layout="HWC", order="bin")
+        assert np.array_equal(y.reshape(540, 960, 3), getattr(blocks, reduce)((1, 3)))

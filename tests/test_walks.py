@@ -1,0 +1,65 @@
+"""Every walk, both box paths and teams of several sizes, forced on the same inputs."""
+
+import awkward
+import numpy as np
+import oracle
+import pytest
+
+import sppool
+from sppool._native import hook
+
+TEAMS = [1, 2, 7, 64] if sppool.info()["openmp"] else [1]
+# Between them, these let every walk serve.
+INPUTS = {
+    "planes": ((3, 35, 13, 40), "clean", {"FLAT", "BANDS", "STRIPS", "ROWS"}),
+    "sequences": ((3, 35, 1, 900), "clean", {"RUNS", "FLAT", "BANDS", "STRIPS", "ROWS"}),
+    "pixels": ((3, 3, 33, 40), "channels last", {"STRIPS", "PIECES", "ROWS"}),
+    "features": ((3, 70, 13, 10), "channels last", {"PIECES", "ROWS"}),
+    "picture": ((1, 2, 900, 700), "clean", {"STRIPS", "ROWS"}),
+}
+
+
+def with_every_team(call, **forced):
+    results, reports = [], []
+    for team in TEAMS:
+        with hook.forced(team_size=team, **forced) as report:
+            results.append(call())
+        reports.append(report)
+        assert {run.team for run in report.runs} == {team}
+    assert len({result.tobytes() for result in results}) == 1
+    return results[0], reports[0]
+
+
+@pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
+@pytest.mark.parametrize(
+    ("name", "walk"), [(name, walk) for name in INPUTS for walk in sorted(INPUTS[name][2])]
+)
+def test_every_walk_with_every_team(name, walk, reduce):
+    shape, disguise, _ = INPUTS[name]
+    rng = np.random.default_rng(0)
+    x = awkward.DISGUISES[disguise](awkward.values(rng, shape, "f4", "special"))
+    options = {"levels": (4, 3, 1), "reduce": reduce}
+    y, report = with_every_team(lambda: sppool.spp(x, layout="NCHW", **options), walks=[walk])
+    # Pairs of numbers are never read several pixels to a vector.
+    assert report.walks == (
+        {"PIECES"} if (name, walk, reduce) == ("pixels", "STRIPS", "nanmean") else {walk}
+    )
+    oracle.assert_pooled(oracle.spp, y, x, **options)
+    grad = rng.random(y.shape, np.float32)
+    gradient, _ = with_every_team(lambda: sppool.spp_backward(x, grad, **options), walks=[walk])
+    np.testing.assert_allclose(gradient, oracle.backward(x, grad, **options), 1e-6)
+
+
+def test_the_inputs_reach_every_walk():
+    assert set().union(*(walks for _, _, walks in INPUTS.values())) == set(hook.WALKS)
+
+
+@pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
+@pytest.mark.parametrize("path", ["tables", "crops"])
+def test_both_box_paths_with_every_team(path, reduce):
+    rng = np.random.default_rng(0)
+    x = awkward.values(rng, (2, 35, 20, 30), "f4", "special")
+    boxes, options = awkward.random_boxes(rng, 40, x.shape), {"reduce": reduce, "scale": 1}
+    y, report = with_every_team(lambda: sppool.spp_regions(x, boxes, **options), box_path=path)
+    assert report.box_paths == {path}
+    oracle.assert_pooled(oracle.regions, y, x, boxes, (6, 3, 2, 1), **options)
