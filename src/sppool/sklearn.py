@@ -1,0 +1,109 @@
+"""Spatial pyramid pooling as a scikit-learn transformer. Needs the `sklearn` extra."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+import sppool
+from sppool import _batch
+from sppool._checks import Array, Levels, thread_bound
+from sppool._inputs import as_list
+from sppool._layout import get_layout
+from sppool._pyramid import Order, Pyramid, get_pyramid
+from sppool._reductions import Reduce
+from sppool._schemes import Scheme
+from sppool._stores import array_or_store
+
+__all__ = ["SpatialPyramidTransformer"]
+
+
+class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Pools a batch, or a list of maps of any sizes, into a row for each, as `sppool.spp` does.
+
+    The layout may leave out N: the samples then lie along the first axis. Fitting learns only
+    the number of channels, `n_channels_`, which gives the output's width and names.
+
+    >>> images = [np.ones((8, 8)), np.ones((20, 5))]
+    >>> pooler = SpatialPyramidTransformer((2, 1), layout="HW").fit(images)
+    >>> pooler.transform(images).shape
+    (2, 5)
+    >>> pooler.get_feature_names_out()[[1, -1]].tolist()
+    ['level2x2_channel0_bin0_1', 'level1x1_channel0_bin0_0']
+    """
+
+    def __init__(
+        self,
+        levels: Levels = (4, 2, 1),
+        *,
+        reduce: Reduce = "max",
+        scheme: Scheme = "solver",
+        layout: str | None = None,
+        order: Order = "level",
+        threads: int | None = None,
+    ) -> None:
+        self.levels, self.reduce, self.scheme = levels, reduce, scheme
+        self.layout, self.order, self.threads = layout, order, threads
+
+    def _batched_layout(self) -> str | None:
+        return None if self.layout is None else get_layout(self.layout).with_batch(True).name
+
+    def _pyramid(self) -> Pyramid:
+        return get_pyramid(
+            self.levels, self._batched_layout(), self.reduce, self.scheme, self.order
+        )
+
+    def fit(self, X: Any, y: Any = None) -> "SpatialPyramidTransformer":
+        pyramid, named = self._pyramid(), self.layout is not None
+        thread_bound(self.threads)
+        rows, width = _batch.collect(
+            _maps(X), pyramid, layout_named=named, view=array_or_store
+        ).shape
+        if not rows:
+            raise ValueError("X has no samples; fit needs at least one")
+        self.n_channels_ = width // pyramid.bins
+        return self
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        maps = _maps(X)
+        options: Any = {"reduce": self.reduce, "scheme": self.scheme, "order": self.order}
+        rows = sppool.spp(
+            maps, self.levels, layout=self._batched_layout(), threads=self.threads, **options
+        )
+        bins = self._pyramid().bins
+        if isinstance(maps, list) and len(rows) != len(maps):
+            raise ValueError(f"X lists {len(maps)} items with {len(rows)} maps; give one for each")
+        if len(rows) and rows.shape[1] != self.n_channels_ * bins:
+            raise ValueError(
+                f"X has {rows.shape[1] // bins} channels, but the maps that were fitted had "
+                f"{self.n_channels_}"
+            )
+        return rows.reshape(len(rows), self.n_channels_ * bins)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Each name gives a level's grid, a channel, and the bin's index along each axis."""
+        check_is_fitted(self)
+        pyramid = self._pyramid()
+        names = np.empty(self.n_channels_ * pyramid.bins, object)
+        columns = pyramid.split(np.arange(len(names)))
+        for number, (grid, own) in enumerate(zip(pyramid.grids, columns, strict=True)):
+            repeats = pyramid.grids[:number].count(grid)
+            level = "x".join(map(str, grid)) + (f".{repeats}" if repeats else "")
+            bins = ["_".join(map(str, index)) for index in np.ndindex(grid)]
+            places = itertools.product(range(self.n_channels_), bins)
+            names[own.ravel()] = [f"level{level}_channel{c}_bin{b}" for c, b in places]
+        return names
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _maps(X: Any) -> Any:
+    items = as_list(X)
+    return X if items is None else items
