@@ -10,8 +10,11 @@ from pathlib import Path
 import dask.array
 import numpy as np
 import numpy_peer
-import peers
 import torch
+import torch_peer
+from cases import MIXED_CALLS
+from peers import PEERS
+from refusals import require
 
 import sppool
 from sppool.torch import SpatialPyramidPooling
@@ -20,39 +23,61 @@ from sppool.torch import SpatialPyramidPooling
 class Whole:
     """One array."""
 
-    peers = tuple(peers.PEERS)
+    peers = tuple(name for name in PEERS if name != "da.coarsen")
+    takes_out = True
 
     def __init__(self, case):
         self.case, self.x = case, case.array()
 
-    def ours(self, threads):
+    def ours(self, threads, out=None):
         x, (layout, levels, reduce, scheme, order) = self.x, self.case.options.values()
         return lambda: sppool.spp(
-            x, levels, reduce=reduce, scheme=scheme, layout=layout, order=order, threads=threads
+            x,
+            levels,
+            reduce=reduce,
+            scheme=scheme,
+            layout=layout,
+            order=order,
+            out=out,
+            threads=threads,
         )
 
     def peer(self, prepare, threads):
         return prepare(self.case, self.x, threads)
 
     def floor(self):
-        return self.x.max
+        """Reading the input once, and writing the output once."""
+        y = np.asarray(self.ours(1)())
+        # numpy is slow to compare these, so it reads their bits.
+        plain = self.x.dtype.isnative and self.x.dtype.char not in "eE?"
+        x = self.x if plain else self.x.view(f"u{self.x.itemsize}")
+        return (
+            x.max
+            if y.nbytes * 16 < x.nbytes or y.nbytes < 4096
+            else lambda: (x.max(), np.ones_like(y))
+        )
 
 
 class Mixed(Whole):
     """Maps of different sizes. A graph fixes its windows, so it cannot take them."""
 
-    peers = ("numpy", "torch", "torch-last")
+    peers = ("numpy", "PyTorch", "PyTorch, channels last")
 
     def __init__(self, case):
         self.case, self.sizes = case, case.sizes()
-        if case.call == "sizes":
+        if case.call in ("sizes", "mask"):
             self.x = case.array()
             self.maps = [self.x[i, None][(..., *map(slice, s))] for i, s in enumerate(self.sizes)]
         else:
             self.maps = [case.array((1, case.shape[1], *size)) for size in self.sizes.tolist()]
 
-    def ours(self, threads):
-        options = self.case.options | {"threads": threads}
+    def ours(self, threads, out=None):
+        options = self.case.options | {"threads": threads, "out": out}
+        if self.case.call == "mask":
+            mask = np.zeros(self.x[:, 0].shape, np.int64)
+            for sample, size in zip(mask, self.sizes, strict=True):
+                sample[tuple(map(slice, size))] = 1
+            return lambda: sppool.spp(self.x, mask=mask, **options)
         if self.case.call == "sizes":
             return lambda: sppool.spp(self.x, sizes=self.sizes, **options)
         if self.case.call == "list":
@@ -68,59 +93,102 @@ class Mixed(Whole):
 
 
 class Boxes(Whole):
-    peers = ("onnxruntime", "openvino")
+    """No peer has an operator for the means of boxes, so PyTorch pools their crops."""
 
-    def ours(self, threads):
-        boxes, levels, order = self.case.box_table(), self.case.levels, self.case.order
-        return lambda: sppool.spp_regions(
-            self.x, boxes, levels, scale=1 / 16, order=order, threads=threads
+    peers = ("ONNX Runtime", "OpenVINO", "PyTorch, channels last")
+
+    def ours(self, threads, out=None):
+        boxes, case = self.case.box_table(), self.case
+        options = {"reduce": case.reduce, "order": case.order, "out": out, "threads": threads}
+        return lambda: sppool.spp_regions(self.x, boxes, case.levels, scale=1 / 16, **options)
+
+    def peer(self, prepare, threads):
+        if prepare not in PEERS["PyTorch, channels last"]:
+            return super().peer(prepare, threads)
+        case, corners = (
+            replace(self.case, boxes=0, scheme="adaptive"),
+            self.case.box_table() // [1, *[16] * 4],
         )
+        crops = [
+            self.x[n, None, :, y1 : y2 + 1, x1 : x2 + 1]
+            for n, x1, y1, x2, y2 in corners.astype(int)
+        ]
+        calls = [prepare(case, crop, threads) for crop in crops]
+        return lambda: [call() for call in calls]
 
     def floor(self):
         shape = self.case.boxes, sppool.output_size(self.case.shape[1], self.case.levels)
-        return lambda: np.ones(shape, self.case.dtype)
+        out = np.ones(shape, self.case.dtype)
+        return lambda: out.fill(1)
 
 
 class Training(Whole):
     """Forward and backward."""
 
-    peers = ("torch", "torch-last")
+    peers = ("PyTorch", "PyTorch, channels last")
+    takes_out = False
+
+    def floor(self):
+        return lambda: self.x.copy("K")
 
     def ours(self, threads):
         options = self.case.options
         if self.case.call == "layer":
             del options["layout"]
-            tensor = torch.from_numpy(self.x)
-            return peers.training_step(SpatialPyramidPooling(**options), lambda: tensor)
+            tensor = torch_peer.as_tensor(self.x)
+            return torch_peer.training_step(SpatialPyramidPooling(**options), lambda: tensor)
         forward = super().ours(threads)
         grad = np.ones_like(forward())
         return lambda: (forward(), sppool.spp_backward(self.x, grad, threads=threads, **options))[1]
 
 
 class Lazy(Whole):
-    peers = ("numpy", "torch")
+    """For all contenders, only `compute` is timed."""
+
+    peers = ("numpy", "PyTorch")
+    takes_out = False
 
     def __init__(self, case):
         super().__init__(case)
-        self.lazy = dask.array.from_array(self.x, (8, *self.x.shape[1:]), name=False)
+        self.lazy = dask.array.from_array(self.x, self.chunks(), name=False)
+
+    def chunks(self):
+        return 8, *self.x.shape[1:]
 
     def ours(self, threads):
         y = sppool.spp(self.lazy, threads=1, **self.case.options)
         return lambda: y.compute(num_workers=threads)
 
+    def floor(self):
+        return self.x.max
+
     def peer(self, prepare, threads):
         torch.set_num_threads(1)
         case = replace(self.case, memory="cropped")  # so that no format is prepared for free
+        calls = [prepare(case, self.x[first : first + 8], 1) for first in range(0, len(self.x), 8)]
         y = self.lazy.map_blocks(
-            lambda block: np.asarray(prepare(case, block, 1)()),
+            lambda block, block_id: torch_peer.as_array(calls[block_id[0]]()),
             drop_axis=range(2, self.x.ndim),
             meta=np.empty((0, 0)),
         )
         return lambda: y.compute(num_workers=threads)
 
 
+class Tiles(Lazy):
+    """One raster in tiles of 4 MiB."""
+
+    peers = ("da.coarsen",)
+
+    def chunks(self):
+        return 1, 1, 1024, 1024
+
+    def peer(self, prepare, threads):
+        return prepare(self.case, self.lazy, threads)
+
+
 class CommandLine(Whole):
     peers = ("numpy",)
+    takes_out = False
 
     def __init__(self, case):
         super().__init__(case)
@@ -137,10 +205,11 @@ class CommandLine(Whole):
         return lambda: self.run("-m", "sppool", "pool", self.source, "-o", self.target, *flags)
 
     def peer(self, prepare, threads):
-        edges = [[sppool.edges(s, bins) for s in self.x.shape[2:]] for bins in self.case.levels]
+        require(prepare is PEERS["numpy"][0])
+        edges = self.case.edges(self.x.shape[2:])
         return lambda: self.run(numpy_peer.__file__, self.source, self.target, json.dumps(edges))
 
 
-CALLS = {"spp": Whole, "boxes": Boxes, "dask": Lazy, "cli": CommandLine}
-CALLS |= dict.fromkeys(["list", "each", "sizes"], Mixed)
+CALLS = {"spp": Whole, "boxes": Boxes, "dask": Lazy, "tiles": Tiles, "cli": CommandLine}
+CALLS |= dict.fromkeys(MIXED_CALLS, Mixed)
 CALLS |= dict.fromkeys(["gradient", "layer"], Training)
