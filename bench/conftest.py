@@ -91,5 +91,6 @@ def write_table(write, rows):
     for name, ratios in leads.items():
         mean = statistics.geometric_mean(ratios)
         write(
-            f"lead of {name} in {len(ratios)} of {len(rows)} cases: least {min(ratios):.2f}, geometric mean {mean:.2f}"
+            f"lead of {name} in {len(ratios)} of {len(rows)} cases: "
+            f"least {min(ratios):.2f}, geometric mean {mean:.2f}"
         )

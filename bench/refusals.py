@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 
 class Unsupported(Exception):
     """The peer has no operator for this case."""
@@ -38,5 +40,9 @@ def may_disagree(peer, case):
     if peer in ("ONNX Runtime", "OpenVINO") and case.boxes:
         return True  # they lay the bins of a box in float32
     if peer == "OpenVINO":
-        return case.dtype in ("bool", "uint16") or case.scheme == "caffe"
+        # It lays adaptive bins in float32 too, which is not exact on a long axis.
+        return (
+            case.scheme == "adaptive"
+            and max(case.shape[2:]) * max(map(np.max, case.levels)) > 2**24
+        )
     return False

@@ -13,7 +13,7 @@ import skimage.data
 
 import sppool
 
-LEVELS = (2, 1)
+LEVELS = (4, 2, 1)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -34,8 +34,11 @@ def main():
     bins = sppool.output_size(1, LEVELS)
     weight = np.tile(head["weight"], bins) / bins
 
-    for name in "chelsea", "coffee", "rocket", "astronaut":
-        photograph = getattr(skimage.data, name)()
+    names = "chelsea", "coffee", "rocket", "astronaut"
+    photographs = {name: getattr(skimage.data, name)() for name in names}
+    # A thumbnail's map can have fewer cells than the pyramid has bins.
+    photographs |= {f"{name} thumbnail": photographs[name][::4, ::4] for name in names[:2]}
+    for name, photograph in photographs.items():
         maps = feature_map(session, photograph)
         vector = sppool.spp(maps, LEVELS, reduce="mean", order="bin")
         label = labels[(vector @ weight.T + head["bias"]).argmax()]

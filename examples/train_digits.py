@@ -1,6 +1,10 @@
-"""Train a small SPP-net on scikit-learn's digits, at one size and at several; test at any."""
+"""Train a small SPP-net on scikit-learn's digits, at one size and at several; test at any.
+
+With --export, it also saves the last model as one ONNX file for serve_digits.py.
+"""
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -44,21 +48,41 @@ def train(images, labels, schedule, epochs):
     return model
 
 
+def export(model, images, folder):
+    """Also save images of several sizes with PyTorch's logits, for the service to check."""
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.onnx.export(
+        model.eval(),
+        (torch.zeros(2, 1, 24, 30),),
+        folder / "digits.onnx",
+        input_names=["images"],
+        dynamic_shapes=[{0: "batch", 2: "height", 3: "width"}],
+        external_data=False,
+        verbose=False,
+    )
+    for height, width in [*TEST_SIZES, (6, 6), (2, 57)]:
+        resized = resize(images, (height, width))
+        np.savez(folder / f"{height}x{width}.npz", images=resized, logits=model(resized).detach())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=20)
-    epochs = parser.parse_args().epochs
+    parser.add_argument("--export", type=Path, metavar="FOLDER")
+    options = parser.parse_args()
 
     digits = load_digits()
     images, labels = torch.tensor(digits.images[:, None] / 16).float(), torch.tensor(digits.target)
     seen, held_out = train_test_split(np.arange(len(images)), random_state=0, stratify=labels)
-    models = {name: train(images[seen], labels[seen], name, epochs) for name in SCHEDULES}
+    models = {name: train(images[seen], labels[seen], name, options.epochs) for name in SCHEDULES}
 
     print("Held-out accuracy. No model saw the last three sizes; `single` saw only the first.")
     print(f"{'':12}", *(f"{height}x{width}" for height, width in TEST_SIZES))
     for name, model in models.items():
         guesses = [model(resize(images[held_out], size)).argmax(1) for size in TEST_SIZES]
         print(f"{name:12}", *(f"{(g == labels[held_out]).float().mean():.3f}" for g in guesses))
+    if options.export:
+        export(models["random"], images[held_out[:10]], options.export)
 
 
 if __name__ == "__main__":

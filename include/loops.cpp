@@ -19,6 +19,7 @@ constexpr Loops make_loops() {
     loops.paired = std::is_class_v<typename R::Work>;
     loops.idempotent = R::IDEMPOTENT;
     loops.divides = R::DIVIDES;
+    loops.plain = same<Cell, typename R::Work>;
     loops.permutes = PERMUTES && loops.lanes > 1;
     loops.most_cells = loops.most_depth = INFINITY;
     loops.fold = fold<R>;

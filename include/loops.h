@@ -27,9 +27,14 @@ struct Planes {
     ptrdiff_t bands;
 };
 
-// Merges four slots into one.
+// Merges up to four slots into one. Unused sources are 0.
 struct Step {
     uint32_t to, sources[4];
+};
+
+// So many steps in a row have so many sources. A count of 0 ends the list.
+struct StepRun {
+    int32_t count, sources;
 };
 
 // A mean divides by `size`, which is more than the bin's `cells` only where padding counts.
@@ -89,6 +94,7 @@ struct Loops {
     bool paired;      // a partial result is two numbers, which a slot keeps in two vectors
     bool idempotent;  // merging a cell twice changes nothing
     bool divides;
+    bool plain;       // a cell is a partial result as it is, so a row of cells is a strip
     bool permutes;    // whether a Reach may have taps
     // Quick sums may overflow, and are accurate only for so many cells, added in a tree so deep.
     bool quick;
@@ -104,7 +110,7 @@ struct Loops {
                        ptrdiff_t count);
     void (*merge_pairs)(char* to, const char* a, const char* b, ptrdiff_t slots);
     void (*merge_taps)(char* to, const char* tables, uint32_t zero, const Taps*);
-    void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, ptrdiff_t count);
+    void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, const StepRun*);
     // strips.h
     void (*separate)(const Strips* to, const char* from, ptrdiff_t pixels, ptrdiff_t pixel_cells);
     void (*merge_ranges)(const Strips* to, const Strips* from, const Ranges*);

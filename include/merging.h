@@ -73,25 +73,37 @@ void merge_taps(char* to, const char* tables, uint32_t zero, const Taps* level) 
     else merge_counted_taps<R, 0, 0>(to, tables, zero, taps);
 }
 
-// Runs a list of steps. They all have four sources, so no branch depends on the geometry.
-template <class R, int VECTORS>
-INLINE void combine_vectors(char* slots, ptrdiff_t pitch, const Step* steps, ptrdiff_t count) {
+template <class R, int VECTORS, int SOURCES>
+INLINE void run_steps(char* slots, ptrdiff_t pitch, const Step* steps, ptrdiff_t count) {
     for (ptrdiff_t i = 0; i < count; i++) {
         // Loads are the bottleneck, so fetch the sources in pairs.
         auto ab = load<uint64_t>(steps[i].sources), cd = load<uint64_t>(steps[i].sources + 2);
         size_t to = steps[i].to;
         UNROLL for (int v = 0; v < VECTORS; v++) {
             char* own = slots + v * pitch;
-            put(own + to, merge_four<R>(own + uint32_t(ab), own + (ab >> 32), own + uint32_t(cd), own + (cd >> 32)));
+            Slot<R> merged = merge<R>(load<Slot<R>>(own + uint32_t(ab)), own + (ab >> 32));
+            if (SOURCES == 3) merged = merge<R>(merged, own + uint32_t(cd));
+            if (SOURCES == 4) merged = merge<R>(merged, merge<R>(load<Slot<R>>(own + uint32_t(cd)), own + (cd >> 32)));
+            put(own + to, merged);
         }
     }
 }
 
+template <class R, int VECTORS>
+INLINE void combine_vectors(char* slots, ptrdiff_t pitch, const Step* steps, const StepRun* runs) {
+    for (; runs->count; steps += runs->count, runs++) {
+        if (runs->sources == 2) run_steps<R, VECTORS, 2>(slots, pitch, steps, runs->count);
+        else if (runs->sources == 3) run_steps<R, VECTORS, 3>(slots, pitch, steps, runs->count);
+        else run_steps<R, VECTORS, 4>(slots, pitch, steps, runs->count);
+    }
+}
+
+// Runs a program for some vectors of planes.
 template <class R>
-void combine(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step* steps, ptrdiff_t count) {
-    for (; vectors >= 4; vectors -= 4, slots += 4 * pitch) combine_vectors<R, 4>(slots, pitch, steps, count);
-    if (vectors & 2) combine_vectors<R, 2>(slots, pitch, steps, count);
-    if (vectors & 1) combine_vectors<R, 1>(slots + (vectors - 1) * pitch, pitch, steps, count);
+void combine(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step* steps, const StepRun* runs) {
+    for (; vectors >= 4; vectors -= 4, slots += 4 * pitch) combine_vectors<R, 4>(slots, pitch, steps, runs);
+    if (vectors & 2) combine_vectors<R, 2>(slots, pitch, steps, runs);
+    if (vectors & 1) combine_vectors<R, 1>(slots + (vectors - 1) * pitch, pitch, steps, runs);
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 
 namespace {
 
+constexpr ptrdiff_t STRIP_AHEAD = 6 << 10;  // a strip may be a row of the input itself
+
 template <class R, int CELLS>
 INLINE void separate_few(const Strips& to, const char* from, ptrdiff_t pixels) {
     using Work = typename R::Work;
@@ -37,13 +39,13 @@ void separate(const Strips* strips, const char* from, ptrdiff_t pixels, ptrdiff_
     }
 }
 
-// A WINDOWS of 0 stands for that of `reach`.
-template <class R, int WINDOWS>
+// Counts that are 0 here are those of `reach`.
+template <class R, int WINDOWS, int TAPS>
 INLINE void merge_narrow(Strips to, Strips from, const int32_t* starts, const int32_t* widths, Reach reach) {
     using Work = typename R::Work;
     constexpr Index<Work> WINDOW = 2 * LANES<Work>;
     const auto offsets = load_indices<Work>(starts) - reach.base, lengths = load_indices<Work>(widths);
-    const int windows = WINDOWS ? WINDOWS : reach.windows;
+    const int windows = WINDOWS ? WINDOWS : reach.windows, taps = TAPS ? TAPS : reach.taps;
     auto pick = [&](const char* cells) {
         return permute(load_strip<Work>(cells), load_strip<Work>(cells + sizeof(Slot<R>)), offsets);
     };
@@ -56,21 +58,28 @@ INLINE void merge_narrow(Strips to, Strips from, const int32_t* starts, const in
     };
     for (; from.count; from.count--, from.first += from.pitch, to.first += to.pitch) {
         Slot<R> merged = tap(from.first, 0);
-        for (int number = 1; number < reach.taps; number++) merged = merge<R>(merged, tap(from.first, number));
+        for (int number = 1; number < taps; number++) merged = merge<R>(merged, tap(from.first, number));
         put_strip<Work>(to.first, merged);
     }
 }
 
+// Merges a range into one vector. Four vectors at a time keep both the chain and the sums short.
 template <class R>
 INLINE Slot<R> merge_range(const char* cells, Index<typename R::Work> width) {
     using Work = typename R::Work;
     constexpr int L = LANES<Work>;
+    auto pair = [&](int i) {
+        prefetch_ahead(cells + i * sizeof(Slot<R>), STRIP_AHEAD);
+        if (sizeof(Slot<R>) >= 64) prefetch_ahead(cells + (i + 1) * sizeof(Slot<R>), STRIP_AHEAD);
+        return merge<R>(load_strip<Work>(cells + i * sizeof(Slot<R>)), load_strip<Work>(cells + (i + 1) * sizeof(Slot<R>)));
+    };
     auto rest = width & (L - 1);
-    const char* last = cells + (width - rest) * sizeof(Work);
-    Slot<R> merged = select(lane_numbers<Work>() < rest, load_strip<Work>(last), R::neutral());
-    for (; cells + sizeof merged < last; cells += 2 * sizeof merged)
-        merged = merge<R>(merged, merge<R>(load_strip<Work>(cells), load_strip<Work>(cells + sizeof merged)));
-    return cells < last ? merge<R>(merged, load_strip<Work>(cells)) : merged;
+    Slot<R> merged = select(lane_numbers<Work>() < rest, load_strip<Work>(cells + (width - rest) * sizeof(Work)), R::neutral());
+    if (width < L) return merged;
+    if (width & L) merged = merge<R>(merged, load_strip<Work>(cells)), cells += sizeof merged;
+    if (width & 2 * L) merged = merge<R>(merged, pair(0)), cells += 2 * sizeof merged;
+    for (; width >= 4 * L; width -= 4 * L, cells += 4 * sizeof merged) merged = merge<R>(merged, merge<R>(pair(0), pair(2)));
+    return merged;
 }
 
 // Returns lanes / COUNT partial results for each of COUNT ranges.
@@ -98,9 +107,11 @@ void merge_ranges(const Strips* results, const Strips* strips, const Ranges* lis
         if constexpr (PERMUTES && L > 1) {
             const Reach reach = ranges.reaches[first / L];
             if (reach.taps) {
-                if (reach.windows == 1) merge_narrow<R, 1>(to, from, starts, widths, reach);
-                else if (reach.windows == 2) merge_narrow<R, 2>(to, from, starts, widths, reach);
-                else merge_narrow<R, 0>(to, from, starts, widths, reach);
+                if (reach.windows == 1 && reach.taps == 1) merge_narrow<R, 1, 1>(to, from, starts, widths, reach);
+                else if (reach.windows == 1 && reach.taps == 2) merge_narrow<R, 1, 2>(to, from, starts, widths, reach);
+                else if (reach.windows == 1) merge_narrow<R, 1, 0>(to, from, starts, widths, reach);
+                else if (reach.windows == 2) merge_narrow<R, 2, 0>(to, from, starts, widths, reach);
+                else merge_narrow<R, 0, 0>(to, from, starts, widths, reach);
                 continue;
             }
         }

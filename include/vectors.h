@@ -121,6 +121,11 @@ INLINE void prefetch(const char* address) {
 #endif
 }
 
+// The sum may lie outside any array, where pointers must not go.
+INLINE void prefetch_ahead(const char* address, ptrdiff_t ahead) {
+    prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + ahead));
+}
+
 #if VECTOR_BYTES >= 32
 template <class V>
 INLINE auto in_register(V v) {

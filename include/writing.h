@@ -23,17 +23,27 @@ struct Writer {
     const char* slots;
     const Bins bins;
 
-    INLINE Values finished(ptrdiff_t bin) const {
-        const char* slot = slots + bins.slots[bin];
-        if constexpr (R::DIVIDES && !ADDS) {
-            if (bins.divisors) return divide<R, Out>(load<Slot<R>>(slot), bins.divisors[bin]);
-        }
-        return load<Values>(slot);
+    struct Source {
+        const char* slot;
+        const Divisor* divisor;
+    };
+
+    INLINE Source source_of(ptrdiff_t bin) const {
+        return {slots + bins.slots[bin], R::DIVIDES && bins.divisors ? bins.divisors + bin : nullptr};
     }
+
+    static INLINE Values finished(Source source, ptrdiff_t offset) {
+        if constexpr (R::DIVIDES && !ADDS) {
+            if (source.divisor) return divide<R, Out>(load<Slot<R>>(source.slot + offset), *source.divisor);
+        }
+        return load<Values>(source.slot + offset);
+    }
+
+    INLINE Values finished(ptrdiff_t bin) const { return finished(source_of(bin), 0); }
 
     template <int N, class V>
     INLINE void write(char* to, const V& values, int first_lane) const {
-        prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(to) + target.ahead));
+        prefetch_ahead(to, target.ahead);
         auto from = reinterpret_cast<const char*>(&values) + first_lane * sizeof(Out);
         if constexpr (ADDS) put(to, load<Vector<Out, N>>(to) + load<Vector<Out, N>>(from));
         else memcpy(to, from, N * sizeof(Out));
@@ -41,23 +51,41 @@ struct Writer {
 
     INLINE void write_vector(char* to, Values values) const { write<L>(to, narrow<Value, Out, L>(values), 0); }
 
-    // The bins of all lanes are one run of memory.
+    INLINE void next_vector(ptrdiff_t pitch) {
+        target.lanes -= L;
+        advance(target.first, L * target.lane_stride);
+        advance(slots, pitch);
+    }
+
+    // The lanes of each bin are adjacent. This writes all whole vectors.
+    INLINE void write_adjacent(ptrdiff_t pitch) {
+        const ptrdiff_t vectors = target.lanes / L;
+        for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
+            const Source source = source_of(bin);
+            char* to = target.first + bin * target.bin_stride;
+            for (ptrdiff_t v = 0; v < vectors; v++) write_vector(to + v * L * sizeof(Out), finished(source, v * pitch));
+        }
+        target.lanes -= vectors * L;
+        advance(target.first, vectors * L * sizeof(Out));
+        advance(slots, vectors * pitch);
+    }
+
+    // The bins of all lanes are one run of memory. This writes all whole vectors.
     template <int COUNT>
-    INLINE void write_interleaved() const {
-        Values values[COUNT];
-        UNROLL for (int i = 0; i < COUNT; i++) values[i] = finished(i);
-        rearrange<Interleaved, L, COUNT>(values, [&](int i, Values mixed) {
-            write_vector(target.first + i * L * sizeof(Out), mixed);
-        });
+    INLINE void write_interleaved(ptrdiff_t pitch) {
+        Source sources[COUNT];
+        UNROLL for (int i = 0; i < COUNT; i++) sources[i] = source_of(i);
+        for (ptrdiff_t offset = 0; target.lanes >= L; offset += pitch, next_vector(pitch)) {
+            Values values[COUNT];
+            UNROLL for (int i = 0; i < COUNT; i++) values[i] = finished(sources[i], offset);
+            rearrange<Interleaved, L, COUNT>(values, [&](int i, Values mixed) {
+                write_vector(target.first + i * L * sizeof(Out), mixed);
+            });
+        }
     }
 
     // The bins of each lane are adjacent. Returns how many were written.
     INLINE ptrdiff_t write_transposed() const {
-        if (L > 2 && target.lanes >= L && target.lane_stride == bins.count * target.bin_stride) {
-            if (bins.count == 2) return write_interleaved<2>(), 2;
-            if (bins.count == 3) return write_interleaved<3>(), 3;
-            if (bins.count == 4) return write_interleaved<4>(), 4;
-        }
         ptrdiff_t bin = 0;
         for (; L > G && target.lanes >= L && bin + L <= bins.count; bin += L) {
             Values square[L];
@@ -68,7 +96,8 @@ struct Writer {
                 advance(to, target.lane_stride);
             });
         }
-        for (; bin + G <= bins.count; bin += G) {
+        for (; bins.count >= G && bin + (ADDS ? G : 1) <= bins.count; bin += G) {
+            if (bin + G > bins.count) bin = bins.count - G;  // writing some twice is quicker than lane by lane
             Values squares[G];
             UNROLL for (int i = 0; i < G; i++) squares[i] = finished(bin + i);
             transpose_squares<L, G>(squares);
@@ -89,12 +118,6 @@ struct Writer {
             write<1>(to, values, lane);
         }
     }
-
-    INLINE void next_vector(ptrdiff_t pitch) {
-        target.lanes -= L;
-        advance(target.first, L * target.lane_stride);
-        advance(slots, pitch);
-    }
 };
 
 template <class R, class Out, bool ADDS = false>
@@ -102,10 +125,11 @@ void store(const Target* target, const char* slots, ptrdiff_t pitch, const Bins*
     Writer<R, Out, ADDS> writer{*target, slots, *bins};
     const ptrdiff_t count = bins->count, bin_stride = target->bin_stride;
     if (target->lane_stride == sizeof(Out)) {
-        for (; writer.target.lanes >= writer.L; writer.next_vector(pitch)) {
-            for (ptrdiff_t bin = 0; bin < count; bin++)
-                writer.write_vector(writer.target.first + bin * bin_stride, writer.finished(bin));
-        }
+        writer.write_adjacent(pitch);
+    } else if (writer.L > 2 && bin_stride == sizeof(Out) && target->lane_stride == count * bin_stride) {
+        if (count == 2) writer.template write_interleaved<2>(pitch);
+        if (count == 3) writer.template write_interleaved<3>(pitch);
+        if (count == 4) writer.template write_interleaved<4>(pitch);
     }
     for (; writer.target.lanes > 0; writer.next_vector(pitch)) {
         for (ptrdiff_t bin = bin_stride == sizeof(Out) ? writer.write_transposed() : 0; bin < count; bin++)

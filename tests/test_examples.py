@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import run
+from processes import linux_only, run
 
 import sppool
 
@@ -23,16 +23,29 @@ def exported(tmp_path_factory):
     return folder
 
 
-def test_training():
-    for module in "torch", "sklearn", "tqdm":
+@linux_only
+def test_training_exporting_and_serving(tmp_path):
+    for module in "torch", "sklearn", "tqdm", "onnxscript":
         pytest.importorskip(module)
-    rows = run(EXAMPLES / "train_digits.py", "--epochs", 4, timeout=600).stdout.splitlines()[-3:]
-    assert [float(row.split()[1]) > 0.8 for row in rows] == [True] * 3
+    trained = run(EXAMPLES / "train_digits.py", "--epochs", 4, "--export", tmp_path, timeout=600)
+    assert [float(row.split()[1]) > 0.8 for row in trained.stdout.splitlines()[-3:]] == [True] * 3
+
+    # The service sees the standard library and these two, and nothing else.
+    packages = tmp_path / "packages"
+    packages.mkdir()
+    for name in "numpy", "onnxruntime":
+        folder = Path(pytest.importorskip(name).__file__).parent
+        (packages / name).symlink_to(folder)
+    served = run("-S", EXAMPLES / "serve_digits.py", tmp_path, PYTHONPATH=str(packages))
+    differences = re.findall(r"differ from PyTorch's by (\S+)", served.stdout)
+    assert len(differences) == 7
+    assert max(map(float, differences)) < 1e-4
 
 
 def test_inference_without_torch(exported):
     result = run("-X", "importtime", EXAMPLES / "classify.py", exported)
-    assert re.search(r"^chelsea: .*\(1, 10240\): .*cat", result.stdout, re.MULTILINE)
+    assert re.search(r"^chelsea: .*\(1, 43008\): .*cat", result.stdout, re.MULTILINE)
+    assert re.search(r"^chelsea thumbnail: .*3, 4\) -> \(1, 43008\)", result.stdout, re.MULTILINE)
     imported = re.findall(r"\| +(\S+)$", result.stderr, re.MULTILINE)
     assert "sppool" in imported
     assert "torch" not in imported
@@ -61,3 +74,10 @@ def test_resnet_features_of_photographs_equal_torch_s():
     for x, vector in zip(maps, vectors, strict=True):
         levels = [torch.nn.MaxPool2d(*sppool.solve(x.shape[2:], bins))(x) for bins in (4, 2, 1)]
         assert np.array_equal(vector, torch.cat([level.flatten() for level in levels]))
+
+    # A 96 x 144 crop has three rows of cells, which repeat at the finest level.
+    with torch.no_grad():
+        thumbnail = model(image[..., :96, :144]).last_hidden_state
+    fine = sppool.split(sppool.spp([*maps, thumbnail]))[0][-1]
+    across = torch.nn.functional.max_pool2d(thumbnail, (1, 2), (1, 1))
+    assert np.array_equal(fine, torch.nn.functional.adaptive_max_pool2d(across, 4)[0])

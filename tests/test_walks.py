@@ -11,8 +11,8 @@ from sppool._native import hook
 TEAMS = [1, 2, 7, 64] if sppool.info()["openmp"] else [1]
 # Between them, these let every walk serve.
 INPUTS = {
-    "planes": ((3, 35, 13, 40), "clean", {"FLAT", "BANDS", "STRIPS", "ROWS"}),
-    "sequences": ((3, 35, 1, 900), "clean", {"RUNS", "FLAT", "BANDS", "STRIPS", "ROWS"}),
+    "planes": ((3, 35, 13, 40), "clean", {"BANDS", "STRIPS", "ROWS"}),
+    "sequences": ((3, 35, 1, 900), "clean", {"RUNS", "BANDS", "STRIPS", "ROWS"}),
     "pixels": ((3, 3, 33, 40), "channels last", {"STRIPS", "PIECES", "ROWS"}),
     "features": ((3, 70, 13, 10), "channels last", {"PIECES", "ROWS"}),
     "picture": ((1, 2, 900, 700), "clean", {"STRIPS", "ROWS"}),

@@ -1,5 +1,6 @@
 """The gradient of spatial pyramid pooling."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sppool._batch import Batch
 from sppool._checks import Array, Levels, thread_bound
 from sppool._dtypes import Dtype, at_least_float32, bits_of, is_float, is_nan, native
 from sppool._inputs import as_list, as_numbers, check_out, check_separate
-from sppool._layout import Layout
+from sppool._layout import SPATIAL_AXES, Layout
 from sppool._pyramid import Order, Pyramid, get_pyramid, pyramid_for
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme
@@ -102,22 +103,21 @@ def _spread_over_numbers(
 
 def _zeros_like(x: Array, layout: Layout, dtype: Dtype, out: Array | None) -> Array:
     """Cells are row-major, so that the first lies lowest in memory."""
-    view = layout.view(x)
-    samples, channels, *spatial = view.shape
-    last = keeps_channels_last(channels, view.strides[1] // x.itemsize)
-    names = "".join(layout.spatial)
-    stored = f"N{names}C" if last else f"NC{names}"
-    in_order = layout.name == "".join([axis for axis in stored if axis in layout.name])
-    if out is not None and out.dtype == dtype and in_order and out.flags.aligned:
+    channel = layout.axes[1]
+    last = channel >= 0 and keeps_channels_last(x.shape[channel], x.strides[channel] // x.itemsize)
+    stored, restored = _memory_order(layout.name, last)
+    if out is not None and out.dtype == dtype and stored == sorted(stored) and out.flags.aligned:
         out.fill(0)
         return out
-    if last:
-        zeros = np.zeros((samples, *spatial, channels), dtype)
-        zeros = zeros.transpose(0, layout.ndim + 1, *range(1, layout.ndim + 1))
-    else:
-        zeros = np.zeros(view.shape, dtype)
-    restored: Array = layout.restore(zeros)
-    return restored
+    return np.zeros([x.shape[axis] for axis in stored], dtype).transpose(restored)
+
+
+@functools.cache
+def _memory_order(layout: str, channels_last: bool) -> tuple[list[int], list[int]]:
+    """The axes of a gradient, slowest first, and the permutation that undoes that order."""
+    names = f"N{SPATIAL_AXES}C" if channels_last else f"NC{SPATIAL_AXES}"
+    stored = [layout.index(axis) for axis in names if axis in layout]
+    return stored, list(map(stored.index, range(len(layout))))
 
 
 def keeps_channels_last(channels: int, channel_stride: int) -> bool:
@@ -127,6 +127,8 @@ def keeps_channels_last(channels: int, channel_stride: int) -> bool:
 
 def _laid_like(x: Array, gradient: Array) -> Array:
     """A cell then has the same index in both arrays."""
+    if x.strides == gradient.strides and x.dtype == gradient.dtype:
+        return x
     ratio = gradient.itemsize // x.itemsize
     strides = zip(x.shape, x.strides, gradient.strides, strict=True)
     if x.dtype.isnative and all(size < 2 or a * ratio == b for size, a, b in strides):

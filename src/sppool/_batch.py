@@ -34,6 +34,24 @@ def collect(
     view: Callable[[Any, str], Any] = as_array,
 ) -> Batch:
     """Only the shapes and dtypes of the arrays are looked at."""
+    if type(x) is not ndarray or sizes is not None or mask is not None or x.dtype.hasobject:
+        return _collect(x, pyramid, sizes, mask, layout_named, view)
+    key = pyramid.pooling, x.shape, x.dtype, layout_named
+    if (known := _native.recall(key)) is None:
+        known = _collect(x, pyramid, None, None, layout_named, view)[1:]
+        nbytes = sum([axis.nbytes for laid in known[1] for axis in laid.values()])
+        _native.remember(key, known, 1024 + nbytes)
+    return Batch([x], *known)
+
+
+def _collect(
+    x: Any,
+    pyramid: Pyramid,
+    sizes: Any,
+    mask: Any,
+    layout_named: bool,
+    view: Callable[[Any, str], Any],
+) -> Batch:
     items, layout = as_list(x), pyramid.layout
     if items is None:
         arrays = [view(x, "x")]

@@ -43,15 +43,15 @@ def choice(name: str, value: Any, choices: Collection[Name]) -> Name:
 
 
 def has_items(value: Any) -> bool:
-    if type(value) is int:  # the usual case, and far quicker to tell
-        return False
-    if isinstance(value, Sequence):
+    if isinstance(value, (tuple, list, Sequence)):  # the first two are far quicker to tell
         return not isinstance(value, str | bytes)
     return getattr(value, "ndim", 0) > 0
 
 
 def grid(name: str, bins: Any, ndim: int) -> Grid:
     """Expand a bin count, or one for each axis."""
+    if type(bins) is int and 0 < bins <= MAX_AXIS_BINS:  # the usual case, and far quicker to tell
+        return (bins,) * ndim
     if not has_items(bins):
         return (bin_count(name, bins),) * ndim
     if len(bins) != ndim:

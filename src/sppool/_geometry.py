@@ -47,6 +47,7 @@ def fault_of(size: int, bins: int, name: str) -> str:
     return fault.format(count=count_windows(size, window)) if window else fault
 
 
+@functools.lru_cache(1024)
 def checked_ruler(size: int, bins: int, name: str) -> Ruler:
     if fault := fault_of(size, bins, name):
         working = [f'scheme="{other}"' for other in SCHEMES if not fault_of(size, bins, other)]

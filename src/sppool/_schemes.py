@@ -44,10 +44,14 @@ def ceil_div(a: Whole, b: Whole) -> Whole:
 
 
 def choose(condition: Whole, chosen: Whole, other: Whole) -> Whole:
+    if type(condition) is bool:
+        return chosen if condition else other
     return other + condition * (chosen - other)
 
 
 def choose_fields(condition: Whole, chosen: Fields, other: Fields) -> Fields:
+    if type(condition) is bool:
+        return chosen if condition else other
     return type(chosen)(*[choose(condition, a, b) for a, b in zip(chosen, other, strict=True)])
 
 

@@ -13,7 +13,6 @@ cache: Any
 loops: Any
 plans: Any
 schedule: Any
-tables: Any
 team: Any
 
 class Pooling:

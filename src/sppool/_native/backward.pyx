@@ -3,7 +3,7 @@
 cimport numpy as cnp
 
 from sppool._native.bins cimport Pooling
-from sppool._native.loops cimport ARGMAX, PRECISE, WIDE_ARGMAX, Loops, find_loops
+from sppool._native.loops cimport ARGMAX, PRECISE, QUICK, WIDE_ARGMAX, Loops, find_loops
 from sppool._native.maps cimport Map, Output, describe_output
 from sppool._native.plans cimport ROUTING, SPREADING, Maps, Plan, pooling_job, visit
 from sppool._native.schedule cimport Job, Queue, new_queue
@@ -45,6 +45,7 @@ def spread(Pooling pooling, list gradients, list axes, cnp.ndarray crops, cnp.nd
     """Add an equal part of `rows`, the gradient of each mean, to each of its cells."""
     cdef Queue queue = new_queue(threads)
     cdef Maps maps = visit(pooling, gradients, axes, crops)
+    cdef const Loops* loops
     cdef cnp.ndarray gradient
     cdef Output output
     cdef Plan plan
@@ -52,7 +53,9 @@ def spread(Pooling pooling, list gradients, list axes, cnp.ndarray crops, cnp.nd
     cdef Map m
     while maps.advance():
         gradient = gradients[maps.index]
-        plan = maps.find_plan(gradient, find_loops(b"mean", gradient, PRECISE), SPREADING, &m)
+        # A cell adds up only the few bins that hold it, so quick sums serve.
+        loops = find_loops(b"mean", gradient, QUICK) or find_loops(b"mean", gradient, PRECISE)
+        plan = maps.find_plan(gradient, loops, SPREADING, &m)
         if plan is not None:
             output = describe_output(pooling, &m, rows, maps.row)
             if plan.mosaic is not None:

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.string cimport memcpy
-from libcpp.algorithm cimport sort, unique
+from libcpp.algorithm cimport inplace_merge, is_sorted, sort, unique
 
 
 @cython.final
@@ -104,12 +104,16 @@ cdef void lay_ruler(Extent* extents, Py_ssize_t count, Ruler ruler, int64_t offs
 
 
 cdef int add_cuts(vector[Py_ssize_t]& cuts, const Extent* extents, Py_ssize_t count) except -1:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, sorted_before
+    cdef int side
     cuts.reserve(cuts.size() + 2 * count)
-    for i in range(count):
-        cuts.push_back(extents[i].start)
-        cuts.push_back(extents[i].stop)
-    sort(cuts.begin(), cuts.end())
+    for side in range(2):  # the starts and the stops are usually each in order already
+        sorted_before = cuts.size()
+        for i in range(count):
+            cuts.push_back(extents[i].stop if side else extents[i].start)
+        if not is_sorted(cuts.begin() + sorted_before, cuts.end()):
+            sort(cuts.begin() + sorted_before, cuts.end())
+        inplace_merge(cuts.begin(), cuts.begin() + sorted_before, cuts.end())
     cuts.erase(unique(cuts.begin(), cuts.end()), cuts.end())
     return 0
 

@@ -1,5 +1,6 @@
 """The entry for boxes. They are pooled through tables or, if few or huge, as crops."""
 
+cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
@@ -16,8 +17,9 @@ cnp.import_array()
 
 cdef enum:
     BINS_AT_ONCE = 1 << 17  # bounds the memory for plans, however many boxes there are
+    CELLS_PER_OWN_TABLES = 40  # about what it costs to give one box its own
 # Rough nanoseconds, as in tables.pyx. A crop's plan serves all blocks.
-cdef double WORK_PER_CELL = 0.8, WORK_PER_BIN = 12
+cdef double WORK_PER_CELL = 0.8, WORK_PER_BIN = 8
 cdef double WORK_TO_PLAN_A_CROP = 2000, WORK_TO_PLAN_A_BIN = 100
 
 cdef str forced_path = None
@@ -81,22 +83,54 @@ cdef int add_crops(Queue queue, Boxes boxes, const Map* m, cnp.ndarray rows) exc
     return 0
 
 
-cdef bint add_tables(Queue queue, Boxes boxes, const Map* m, cnp.ndarray rows) except -1:
-    """Return whether tables are accurate, and faster than crops."""
-    cdef Choice choice = choose_tables(boxes, m)
+cdef double crop_work(Boxes boxes, const Map* m) noexcept:
+    if forced_path is not None:
+        return INFINITY if forced_path == "tables" else 0
     cdef double bins = boxes.count * boxes.pooling.bins
     cdef double planning = WORK_TO_PLAN_A_CROP * boxes.count + WORK_TO_PLAN_A_BIN * bins
-    cdef double crop_work = (WORK_PER_CELL * boxes.area + WORK_PER_BIN * bins
-                             + planning / ceil_div(m.planes, m.loops.lanes))
-    if forced_path is not None:
-        crop_work = INFINITY if forced_path == "tables" else 0
-    if choice.work >= crop_work:
-        return False
-    cdef Output output = describe_output(boxes.pooling, m, rows, 0)
-    cdef Job job = table_job(boxes, choice, m, &output)
-    if job is not None:
-        queue.add(job)
-    return job is not None
+    return (WORK_PER_CELL * boxes.area + WORK_PER_BIN * bins
+            + planning / ceil_div(m.planes, m.loops.lanes))
+
+
+@cython.final
+cdef class BoxCall:
+    cdef Pooling pooling
+    cdef cnp.ndarray x, rows
+    cdef const int64_t* corners
+    cdef const Loops* precise
+    cdef const Loops* quick
+    cdef Queue queue
+
+    cdef bint add_tables(self, Boxes boxes, const Loops* loops, Py_ssize_t sample) except -1:
+        """Return whether tables are accurate, and faster than crops."""
+        cdef Map m = describe(self.pooling, self.x, loops, sample, NULL)
+        cdef Output output = describe_output(self.pooling, &m, self.rows, 0)
+        cdef Choice choice = choose_tables(boxes, &m)
+        cdef Job job = None
+        if choice.work < crop_work(boxes, &m):
+            job = table_job(boxes, choice, &m, &output)
+        if job is not None:
+            self.queue.add(job)
+        return job is not None
+
+    cdef int add_boxes(self, Py_ssize_t sample, const int64_t* rows, Py_ssize_t count) except -1:
+        cdef Boxes boxes = lay_boxes(self.pooling, self.x, self.corners, rows, count)
+        cdef Py_ssize_t box
+        # Tables over boxes that lie far apart would mostly hold cells that no box needs.
+        if count > 1 and boxes.area + count * CELLS_PER_OWN_TABLES < (
+                <double>width_of(boxes.hull[0]) * width_of(boxes.hull[1])):
+            for box in range(count):
+                self.add_boxes(sample, rows + box, 1)
+            return 0
+        cdef bint tabled = ((self.quick and self.add_tables(boxes, self.quick, sample))
+                            or self.add_tables(boxes, self.precise, sample))
+        cdef Map m
+        if not tabled:
+            m = describe(self.pooling, self.x, self.precise, sample, NULL)
+            add_crops(self.queue, boxes, &m, self.rows)
+        if paths is not None:
+            paths.append("tables" if tabled else "crops")
+        return 0
 
 
 def pool_boxes(Pooling pooling, cnp.ndarray x, cnp.ndarray corners, cnp.ndarray samples,
@@ -108,30 +142,19 @@ def pool_boxes(Pooling pooling, cnp.ndarray x, cnp.ndarray corners, cnp.ndarray 
     """
     cdef const int64_t* order = <int64_t*>cnp.PyArray_DATA(by_sample)
     cdef const int64_t* sample_of = <int64_t*>cnp.PyArray_DATA(samples)
-    cdef const Loops* precise = find_loops(pooling.reduction, x, PRECISE)
-    cdef const Loops* quicker = find_loops(pooling.reduction, x, QUICK) if quick else NULL
-    cdef Py_ssize_t first = 0, last, sample, count = cnp.PyArray_SIZE(samples)
-    cdef Queue queue = new_queue(threads)
-    cdef bint tabled
-    cdef Boxes boxes
-    cdef Map m
+    cdef Py_ssize_t first = 0, last, count = cnp.PyArray_SIZE(samples)
+    cdef BoxCall call = BoxCall.__new__(BoxCall)
+    call.pooling, call.x, call.rows, call.queue = pooling, x, rows, new_queue(threads)
+    call.corners = <int64_t*>cnp.PyArray_DATA(corners)
+    call.precise = find_loops(pooling.reduction, x, PRECISE)
+    call.quick = find_loops(pooling.reduction, x, QUICK) if quick else NULL
     while first < count:
-        sample, last = sample_of[order[first]], first + 1
-        while (last < count and sample_of[order[last]] == sample
+        last = first + 1
+        while (last < count and sample_of[order[last]] == sample_of[order[first]]
                and (last - first) * pooling.bins < BINS_AT_ONCE):
             last += 1
-        boxes = lay_boxes(pooling, x, <int64_t*>cnp.PyArray_DATA(corners), order + first,
-                          last - first)
-        m = describe(pooling, x, quicker or precise, sample, NULL)
-        tabled = add_tables(queue, boxes, &m, rows)
-        if quicker and not tabled:
-            m = describe(pooling, x, precise, sample, NULL)
-            tabled = add_tables(queue, boxes, &m, rows)
-        if not tabled:
-            add_crops(queue, boxes, &m, rows)
-        if paths is not None:
-            paths.append("tables" if tabled else "crops")
+        call.add_boxes(sample_of[order[first]], order + first, last - first)
         first = last
-    queue.run()
-    if queue.overflowed and quicker and has_overflowed(rows):
+    call.queue.run()
+    if call.queue.overflowed and call.quick and has_overflowed(rows):
         pool_boxes(pooling, x, corners, samples, by_sample, rows, threads, False)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sppool._native import boxes, cache, loops, plans, schedule, tables, team
+from sppool._native import boxes, cache, loops, plans, schedule, team
 from sppool._native.mosaic_plan import Walk
 
 ISAS: tuple[str, ...] = loops.ISAS
@@ -41,7 +41,6 @@ def forced(
     walks: Collection[str] = WALKS,
     box_path: str | None = None,
     team_size: int = 0,
-    nesting: bool = True,
     resting: bool = True,
 ) -> Iterator[Report]:
     """Within the block, and on all threads, use only these `walks` where one of them can serve.
@@ -54,7 +53,6 @@ def forced(
     runs: list[tuple[int, float, float, float]] = []
     plans.force(sum(1 << Walk[name] for name in walks), taken)
     boxes.force(box_path, paths)
-    tables.force(nesting)
     team.force(team_size, resting)
     schedule.record(runs)
     cache.forget()
@@ -63,7 +61,6 @@ def forced(
     finally:
         plans.force(-1, None)
         boxes.force(None, None)
-        tables.force(True)
         team.force(0, True)
         schedule.record(None)
         cache.forget()

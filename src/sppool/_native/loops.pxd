@@ -22,6 +22,9 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         uint32_t to
         uint32_t sources[4]
 
+    ctypedef struct StepRun:
+        int32_t count, sources
+
     ctypedef struct Divisor:
         double size, inverse, cells
 
@@ -55,7 +58,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
 
     ctypedef struct Loops:
         Py_ssize_t lanes, slot_bytes
-        bint paired, idempotent, divides, permutes, quick
+        bint paired, idempotent, divides, plain, permutes, quick
         double most_cells, most_depth
         void (*fold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
         void (*refold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
@@ -67,7 +70,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
                            Py_ssize_t) noexcept nogil
         void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
         void (*merge_taps)(char*, const char*, uint32_t, const Taps*) noexcept nogil
-        void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*, Py_ssize_t) noexcept nogil
+        void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*, const StepRun*) noexcept nogil
         void (*separate)(const Strips*, const char*, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*merge_ranges)(const Strips*, const Strips*, const Ranges*) noexcept nogil
         void (*merge_groups)(char*, const char*, const int32_t*, const int32_t*,

@@ -6,7 +6,7 @@ from libc.string cimport memset
 from sppool._native.loops cimport Bins, Step, Target, ceil_div
 from sppool._native.maps cimport (CHANNELS_LAST, PLANAR, Block, block_at, count_blocks, store,
                                   target_of)
-from sppool._native.mosaic_plan cimport BANDS, FLAT
+from sppool._native.mosaic_plan cimport BANDS
 from sppool._native.program cimport bins_of
 from sppool._native.schedule cimport Buffer, allocate
 from sppool._native.walks cimport count_units, fill, walk_scratch_bytes
@@ -66,7 +66,7 @@ cdef class MosaicJob(Job):
         for i in range(vectors):
             memset(slots + i * pitch, 0, m.loops.slot_bytes)
         m.loops.combine(slots, pitch, vectors, self.plan.program.steps.data(),
-                        self.plan.program.steps.size())
+                        self.plan.program.runs.data())
         for i in range(<Py_ssize_t>self.pooling.levels.size()):
             target = target_of(m, &self.output, &self.pooling.levels[i], block)
             bins = bins_of(self.plan.program, &self.pooling.levels[i])
@@ -93,7 +93,7 @@ cdef double finishing_work(MosaicPlan plan, const Map* m, Py_ssize_t planes) noe
 
 cdef double block_work(MosaicPlan plan, const Map* m, Py_ssize_t planes, bint backwards) noexcept:
     cdef double per_cell = WORK_PER_BYTE * m.itemsize + WORK_PER_STAGED_CELL * m.staged
-    if plan.walk == FLAT or plan.walk == BANDS or m.loops.divides or backwards:
+    if plan.walk == BANDS or m.loops.divides or backwards:
         per_cell += WORK_PER_SLOT / m.loops.lanes
     return (WORK_PER_BLOCK + plan.cells * min(planes, m.planes) * per_cell
             + finishing_work(plan, m, planes))
@@ -111,7 +111,7 @@ cdef Py_ssize_t vectors_per_block(MosaicPlan plan, const Map* m) noexcept:
         return ceil_div(all_vectors, ceil_div(all_vectors, max(most, 1)))
     if m.memory != PLANAR:
         return all_vectors
-    if plan.walk == FLAT or plan.walk == BANDS:
+    if plan.walk == BANDS:
         # A step costs less for each vector when it serves several.
         while (vectors < min(all_vectors, MAX_PLANAR_VECTORS)
                and 2 * vectors * plan.program.pitch <= FIRST_CACHE):

@@ -1,7 +1,8 @@
 # Plans with a lane for each plane, for coarse pyramids and many planes.
 #
 # Each axis is cut at the edges of all levels. A walk reads the map once, into a mosaic with a slot
-# for each piece or, on small planes, each cell. A program then builds the bins from the mosaic.
+# for each piece or, on small planes, each column of a band. A program then builds the bins
+# from the mosaic.
 
 from libcpp.vector cimport vector
 
@@ -10,9 +11,12 @@ from sppool._native.maps cimport Map, Span
 from sppool._native.program cimport Cuts, Program
 
 
+cdef enum:
+    COUNTED_OUTER = 16  # more samples than this do not change a plan
+
+
 cpdef enum Walk:
-    FLAT    # small planes, transposed whole
-    BANDS   # larger planes, whose rows are merged between cuts and then transposed
+    BANDS   # small planes, whose rows are merged between cuts and then transposed
     RUNS    # sequences, whose pieces are merged a vector at a time and then transposed
     STRIPS  # long rows, merged into strips in the order of memory
     PIECES  # many channels last, merged straight into the mosaic
@@ -36,7 +40,6 @@ cdef class MosaicPlan:
 cdef MosaicPlan cut_map(const Map* m, Edges edges)
 cdef int complete_plan(MosaicPlan plan, Walk walk, Pooling pooling, const Map* m,
                        Edges edges) except -1
-cdef bint can_walk(MosaicPlan plan, Walk walk, const Map* m) noexcept
 # The fastest of the walks whose bits are set in `allowed`, or else one that serves any map.
 cdef Walk choose_walk(MosaicPlan plan, const Map* m, int allowed) noexcept
 

@@ -7,10 +7,11 @@ from libc.string cimport memset
 from sppool._native.bins cimport lay_edges, overlap_of, width_of
 from sppool._native.cache cimport recall, remember
 from sppool._native.loops cimport ceil_div
-from sppool._native.maps cimport PLANAR, describe, is_dense, length_of
+from sppool._native.maps cimport PLANAR, describe, length_of
 from sppool._native.mosaic cimport mosaic_job, mosaic_nbytes
-from sppool._native.mosaic_plan cimport (BANDS, FLAT, PIECES, ROWS, RUNS, Walk, choose_walk,
-                                         complete_plan, count_pieces, cut_map, length_along)
+from sppool._native.mosaic_plan cimport (BANDS, COUNTED_OUTER, PIECES, ROWS, RUNS, Walk,
+                                         choose_walk, complete_plan, count_pieces, cut_map,
+                                         length_along)
 from sppool._native.row_plan cimport estimate_rows, plan_rows
 from sppool._native.rows cimport row_job
 
@@ -20,11 +21,10 @@ cdef enum:
     MAX_MOSAIC_BINS = 1 << 13
     MAX_MOSAIC_PIECES = 1 << 14
     MAX_MOSAIC_MERGES = 1 << 17
-    COUNTED_OUTER = 16  # more samples than this do not change the choice
     ALL_WALKS = -1
 # Rough nanoseconds, on the scale of estimate_rows.
 cdef double WORK_PER_BYTE = 0.012, WORK_PER_STAGED_CELL = 0.3
-cdef double WORK_PER_FOLD = 10, WORK_PER_COLUMN = 1, WORK_PER_MERGE = 0.3, WORK_PER_BIN = 1.2
+cdef double WORK_PER_FOLD = 16, WORK_PER_COLUMN = 1, WORK_PER_MERGE = 0.3, WORK_PER_BIN = 1.2
 cdef double WORK_TO_PLAN_A_SLOT = 12, FREE_PLANNING = 25e3
 
 cdef int allowed_walks = ALL_WALKS
@@ -64,9 +64,7 @@ cdef bint mosaic_wins(MosaicPlan plan, Walk walk, Pooling pooling, const Map* m,
         return True
     cdef double bands = plan.pieces[0] * plan.pieces[1], slots = count_pieces(plan)
     cdef double vectors = ceil_div(m.planes, m.loops.lanes), columns = bands * length_along(plan, 2)
-    if walk == FLAT:
-        slots = columns = plan.cells
-    elif walk == BANDS:
+    if walk == BANDS:
         slots = columns
     elif walk == RUNS:
         columns = 2 * m.loops.lanes * slots
@@ -105,7 +103,7 @@ cdef Plan make_plan(Pooling pooling, const Map* m, Edges edges, Purpose purpose)
     cdef Walk walk = ROWS
     cdef double depth = 0
     plan.nbytes = 256
-    if m.loops.divides and largest_bin(edges) > m.loops.most_cells:
+    if m.loops.quick and purpose == POOLING and largest_bin(edges) > m.loops.most_cells:
         return plan
     if pooling.bins <= MAX_MOSAIC_BINS and allowed_walks != 1 << ROWS:
         mosaic = cut_map(m, edges)
@@ -122,7 +120,7 @@ cdef Plan make_plan(Pooling pooling, const Map* m, Edges edges, Purpose purpose)
     else:
         plan.rows = plan_rows(m, edges, pooling.channels_fastest, purpose == POOLING)
         plan.nbytes, depth = plan.rows.nbytes, plan.rows.depth
-    plan.accurate = depth <= m.loops.most_depth
+    plan.accurate = purpose != POOLING or depth <= m.loops.most_depth
     if walks is not None and plan.accurate:
         walks.append(walk)
     return plan
@@ -144,7 +142,7 @@ cdef struct Key:
     const Loops* loops
     Py_ssize_t planes, outer, pixel_stride
     char slowest_axes[2]
-    char memory, purpose, swapped, adjacent, dense, across_samples
+    char memory, purpose, swapped, adjacent, across_samples
 
 
 @cython.final
@@ -183,7 +181,7 @@ cdef class Maps:
         key.pixel_stride = 0 if m.memory == PLANAR else m.strides[2]
         key.slowest_axes, key.memory, key.purpose = [m.axes[0], m.axes[1]], m.memory, purpose
         key.swapped, key.adjacent = m.swapped, m.cell_stride == m.itemsize
-        key.dense, key.across_samples = is_dense(m), m.lanes_are_samples
+        key.across_samples = m.lanes_are_samples
         cdef bytes packed = PyBytes_FromStringAndSize(<char*>&key, sizeof(key))
         cdef Plan plan = recall(packed)
         if plan is None:

@@ -4,19 +4,19 @@ from libc.stdint cimport uint32_t
 from libcpp.vector cimport vector
 
 from sppool._native.bins cimport Edges, Level, Pooling
-from sppool._native.loops cimport Bins, Divisor, Loops, Step
+from sppool._native.loops cimport Bins, Divisor, Loops, Step, StepRun
 
 
 # How the axes of a map are cut into pieces, in the map's order.
 cdef struct Cuts:
     vector[Py_ssize_t] along[3]
-    # Whether the mosaic has a slot for each cell along an axis, and not just for each piece.
-    bint keeps_cells[3]
+    bint keeps_columns  # the mosaic has a slot for each cell along the last axis, not each piece
 
 
 # Slot 0 holds zero, the mosaic follows it, and the results of the steps follow that.
 cdef class Program:
     cdef vector[Step] steps
+    cdef vector[StepRun] runs
     cdef vector[uint32_t] bins
     cdef vector[Divisor] divisors
     cdef Py_ssize_t pitch  # the bytes of all its slots

@@ -60,6 +60,7 @@ cdef class Writer:
     cdef vector[uint32_t] slots, terms
     cdef vector[int] depths  # of each slot
     cdef vector[Cover] covers
+    cdef vector[Step] waiting[5]  # by their number of sources
     cdef vector[vector[Extent]] owned
 
     cdef int set_axis(self, Lattice* lattice, int axis, vector[Py_ssize_t]& cuts) except -1:
@@ -82,7 +83,7 @@ cdef class Writer:
             self.set_axis(&pieces, named, cuts.along[axis])
             mosaic.lattice.extents[named] = pieces.extents[named]
             mosaic.lattice.counts[named] = pieces.counts[named]
-            if cuts.keeps_cells[axis]:
+            if axis == 2 and cuts.keeps_columns:
                 every_cell.clear()
                 for cell in range(cuts.along[axis].front(), cuts.along[axis].back() + 1):
                     every_cell.push_back(cell)
@@ -98,7 +99,7 @@ cdef class Writer:
                 for x in range(mosaic.lattice.counts[2]):
                     self.slots.push_back(
                         self.loops.slot_bytes + z * strides[0] + y * strides[1] + x * strides[2])
-        if cuts.keeps_cells[2]:
+        if cuts.keeps_columns:
             self.derive(&pieces, mosaic)
         else:
             self.known.push_back(mosaic)
@@ -174,13 +175,20 @@ cdef class Writer:
         cdef const Cover* layers = self.covers.data()
         cdef const Cover* rows = layers + wanted.counts[0]
         cdef const Cover* columns = rows + wanted.counts[1]
-        cdef Py_ssize_t z, y, x
+        cdef Py_ssize_t z, y, x, sources
         self.known.push_back(Built(wanted[0], self.slots.size()))
         for z in range(wanted.counts[0]):
             for y in range(wanted.counts[1]):
                 for x in range(wanted.counts[2]):
                     self.list_terms(&source, layers[z], rows[y], columns[x])
                     self.slots.push_back(self.merge_terms())
+        # Like steps run together. Only the last step of a bin has under four sources.
+        for sources in range(4, 1, -1):
+            if not self.waiting[sources].empty():
+                self.program.runs.push_back(StepRun(self.waiting[sources].size(), sources))
+                self.program.steps.insert(self.program.steps.end(), self.waiting[sources].begin(),
+                                          self.waiting[sources].end())
+                self.waiting[sources].clear()
         return 0
 
     cdef int list_terms(self, const Built* source, Cover layers, Cover rows,
@@ -201,19 +209,19 @@ cdef class Writer:
         if count < 2:
             return self.terms[0] if count else 0
         cdef Step step
-        cdef Py_ssize_t source, taken = 1
-        cdef uint32_t harmless = self.terms[0] if self.loops.idempotent else 0
+        cdef Py_ssize_t source, sources, taken = 1
         cdef uint32_t slot_bytes = self.loops.slot_bytes
         cdef int depth = self.depths[self.terms[0] // slot_bytes]
         step.to, step.sources[0] = self.program.pitch, self.terms[0]
         self.program.pitch += slot_bytes
         while taken < count:
+            sources = 1 + min(count - taken, 3)
             for source in range(1, 4):
-                step.sources[source] = self.terms[taken] if taken < count else harmless
+                step.sources[source] = self.terms[taken] if taken < count else 0
                 depth = max(depth, self.depths[step.sources[source] // slot_bytes])
                 taken += 1
-            depth += 2 if taken - 2 < count else 1
-            self.program.steps.push_back(step)
+            depth += 2 if sources > 2 else 1
+            self.waiting[sources].push_back(step)
             step.sources[0] = step.to
         self.depths.push_back(depth)
         self.program.depth = max(self.program.depth, depth)
@@ -260,5 +268,6 @@ cdef Program write_program(Pooling pooling, Edges edges, const Loops* loops, con
             writer.build_shared_pieces(pooling, edges, rank)
         index = pooling.finest_first[rank]
         writer.add_level(&edges.levels[index], pooling.levels[index].first_bin)
+    program.runs.push_back(StepRun(0, 0))
     program.pitch += SPARE_SLOTS * loops.slot_bytes
     return program

@@ -13,6 +13,10 @@ from sppool._native.loops cimport Reach
 from sppool._native.maps cimport Map, Span
 
 
+cdef enum:
+    OVERRUN_SLOTS = 32  # that the loops may read past a strip, besides a vector of pixels
+
+
 cdef struct RangeList:
     vector[int32_t] starts, widths
     vector[Reach] reaches

@@ -14,6 +14,7 @@ cdef enum:
     MAX_REGIONS = 1 << 16
     MAX_PIECES = 1 << 15
     CELLS_PER_PIECE = 32     # at the least, or the pieces save nothing
+    CELLS_PER_COARSE_BIN = 4096  # for estimates
     SPAN_BYTES = 16 << 10    # of a strip, which stays in the first cache
     LEAST_SPAN = 64          # pixels; a multiple of any number of lanes
     MAX_WRAP = 256
@@ -26,6 +27,7 @@ cdef enum:
 cdef double READS_IN_GROUPS = 2.5  # of each cell, with the merges that follow
 # Rough nanoseconds.
 cdef double WORK_PER_ROW = 20, WORK_PER_BYTE = 0.012, WORK_PER_STAGED_CELL = 0.3
+cdef double WORK_PER_COARSE_LEVEL = 500
 cdef double WORK_PER_STRIP_VECTOR = 0.6, WORK_PER_NARROW_BIN = 0.15, WORK_PER_WIDE_BIN = 1
 
 
@@ -90,14 +92,18 @@ cdef double turn_work(const Map* m, const Lattice* lattice) noexcept nogil:
 
 
 cdef double estimate_rows(const Map* m, Edges edges) noexcept:
-    cdef double work = 0
-    cdef Py_ssize_t level
+    cdef double work = 0, pieces_work = 0, cells = <double>m.sizes[0] * m.sizes[1] * m.sizes[2]
+    cdef Py_ssize_t level, bins
     cdef Placed placed
     for level in range(<Py_ssize_t>edges.levels.size()):
         placed = place_level(m, edges, level)
-        if count_bins(&placed.lattice):
+        bins = count_bins(&placed.lattice)
+        if 0 < bins * CELLS_PER_COARSE_BIN < cells:  # such levels share one turn
+            pieces_work = max(pieces_work, turn_work(m, &placed.lattice))
+            work += WORK_PER_COARSE_LEVEL
+        elif bins:
             work += turn_work(m, &placed.lattice)
-    return work
+    return work + pieces_work
 
 
 cdef double add_reaches(RangeList* ranges, const Loops* loops) except -1:
@@ -119,8 +125,8 @@ cdef double add_reaches(RangeList* ranges, const Loops* loops) except -1:
             depth = max(depth, taps - 1)
         else:
             ranges.reaches.push_back(Reach(0, 0, 0))
-            # Vectors are merged in pairs, and then their lanes in a tree.
-            depth = max(depth, ceil_div(taps, 2 * lanes) + (taps >= 2 * lanes) + log2(lanes))
+            # Vectors are merged four at a time, and then their lanes in a tree.
+            depth = max(depth, taps // (4 * lanes) + min(taps // lanes, 2) + log2(lanes))
     return depth
 
 
@@ -265,10 +271,9 @@ cdef class TurnPlanner:
         turn.tails_at = turn.results_at + strips * turn.result_pitch
         turn.slots_at = turn.tails_at + strips * turn.result_pitch * turn.columns_overlap
         turn.staging_at = turn.slots_at + self.pitch_for(max(turn.rows_at_once, self.block_planes))
-        # The loops read a few vectors, or one of pixels, past the end of a strip.
         turn.scratch_bytes = turn.staging_at + max(
             staging_bytes(&self.map, longest * self.pixel_cells),
-            (2 * MAX_PERMUTES + self.pixel_cells) * loops.slot_bytes)
+            (OVERRUN_SLOTS + self.pixel_cells) * loops.slot_bytes)
         return 0
 
 

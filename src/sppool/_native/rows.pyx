@@ -4,12 +4,12 @@ cimport cython
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
-from sppool._native.bins cimport Extent, Group, head_of, tail_of
+from sppool._native.bins cimport Extent, Group, head_of, tail_of, width_of
 from sppool._native.loops cimport (Bins, Divisor, Loops, Ranges, Strips, Target, ceil_div,
                                    partial_bytes)
 from sppool._native.maps cimport (WIDEST_VECTOR, Block, Span, block_at, count_blocks, fold_span,
                                   store, target_of)
-from sppool._native.row_plan cimport RangeList, Turn, along_rows
+from sppool._native.row_plan cimport OVERRUN_SLOTS, RangeList, Turn, along_rows
 from sppool._native.schedule cimport Buffer, allocate
 
 cdef enum Duty:
@@ -30,6 +30,20 @@ cdef struct Visit:
 
 cdef inline Py_ssize_t strips_per_row(const Visit* visit) noexcept nogil:
     return visit.planes if visit.pixel_cells == 1 else 1
+
+
+cdef char* strip_in_place(const Visit* visit, Extent layers, Group bundle,
+                          const Span* span) noexcept nogil:
+    """A single row of plain cells, such as a waveform, needs no folding. NULL for any other."""
+    cdef const Map* m = visit.source
+    cdef Extent rows = visit.turn.rows[bundle.first]
+    if (not m.loops.plain or m.staged or span.wrap or strips_per_row(visit) * bundle.count > 1
+            or width_of(layers) > 1 or width_of(rows) > 1):
+        return NULL
+    cdef const char* first = (visit.data + layers.start * m.strides[0] + rows.start * m.strides[1]
+                              + span.start * m.strides[2])
+    cdef Py_ssize_t overrun = (OVERRUN_SLOTS + visit.pixel_cells) * m.loops.slot_bytes
+    return <char*>first if span.width * m.strides[2] + overrun <= m.end - first else NULL
 
 
 cdef void fold_bundle(const Visit* visit, Extent layers, Group bundle,
@@ -159,10 +173,13 @@ cdef void pool_bundle(const Visit* visit, Py_ssize_t z, Group bundle,
     cdef const Span* span = &turn.spans[span_index]
     cdef Py_ssize_t row, done = 0, row_pitch = strips_per_row(visit) * turn.folded_pitch
     cdef Strips results
-    fold_bundle(visit, turn.layers[z], bundle, span)
+    cdef char* folded = strip_in_place(visit, turn.layers[z], bundle, span)
+    if folded == NULL:
+        folded = visit.scratch
+        fold_bundle(visit, turn.layers[z], bundle, span)
     while done < bundle.count:
         row = bundle.first + done
-        results = pool_along(visit, visit.scratch + done * row_pitch,
+        results = pool_along(visit, folded + done * row_pitch,
                              min(turn.rows_at_once, bundle.count - done), span_index)
         if turn.level >= 0 and (loops.divides or loops.paired):
             finish_results(visit, results, z, row, span_index)

@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memset
 
 from sppool._native.bins cimport Level, width_of
-from sppool._native.loops cimport Bins, Divisor, Loops, Planes, Rows, Taps, Target, ceil_div
+from sppool._native.loops cimport Bins, Divisor, Planes, Rows, Taps, Target, ceil_div
 from sppool._native.maps cimport (PLANAR, Block, block_at, count_blocks, rows_of, stage,
                                   staging_bytes, store, target_of)
 
@@ -18,14 +18,6 @@ cdef enum:
 # Rough nanoseconds for a block. The more tables there are, the likelier a tap misses the cache.
 cdef double WORK_PER_CELL = 0.3, WORK_PER_ENTRY = 0.8, WORK_PER_BIN = 2
 cdef double WORK_PER_TAP = 0.4, WORK_PER_TAP_AND_MEGABYTE = 0.5
-
-cdef bint nests = True
-
-
-def force(bint nesting):
-    """See hook.py."""
-    global nests
-    nests = nesting
 
 
 @cython.final
@@ -60,19 +52,6 @@ cdef int count_taps(const Extent* extents, Py_ssize_t count, int doublings,
     return most
 
 
-cdef Py_ssize_t find_parent(Pooling pooling, Py_ssize_t own, const Loops* loops) noexcept:
-    """The coarsest finer level whose bins may add up to this one's, or -1."""
-    cdef const Level* levels = pooling.levels.data()
-    cdef Py_ssize_t finer, parent = -1
-    for finer in pooling.finest_first:
-        # Adaptive bins overlap, which only an idempotent merge forgives.
-        if (nests and loops.idempotent and levels[finer].bins > levels[own].bins
-                and levels[finer].counts[1] % levels[own].counts[1] == 0
-                and levels[finer].counts[2] % levels[own].counts[2] == 0):
-            parent = finer
-    return parent
-
-
 cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
     cdef Pooling pooling = boxes.pooling
     cdef Py_ssize_t sampled = min(boxes.count, SAMPLED_BOXES), sample, box, level
@@ -97,10 +76,9 @@ cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
             rows, columns = extents_of(boxes, box, 0), extents_of(boxes, box, 1)
             for level in range(<Py_ssize_t>pooling.levels.size()):
                 counts = pooling.levels[level].counts
-                if find_parent(pooling, level, m.loops) < 0:
-                    taps += (<double>pooling.levels[level].bins
-                             * count_taps(rows, counts[1], doublings, m.loops.idempotent)
-                             * count_taps(columns, counts[2], doublings, m.loops.idempotent))
+                taps += (<double>pooling.levels[level].bins
+                         * count_taps(rows, counts[1], doublings, m.loops.idempotent)
+                         * count_taps(columns, counts[2], doublings, m.loops.idempotent))
                 rows, columns = rows + counts[1], columns + counts[2]
         work += taps * boxes.count / sampled * (
             WORK_PER_TAP + WORK_PER_TAP_AND_MEGABYTE * entries * m.loops.slot_bytes / 1e6)
@@ -157,45 +135,20 @@ cdef class TableJob(Job):
                 cell += 1 << doublings
         return taps
 
-    cdef Listed list_nested(self, const Level* level, const Level* parent) except *:
-        """Taps into the bins of a finer level, which serve every box that lies on the map."""
-        cdef Py_ssize_t i, slot_bytes = self.map.loops.slot_bytes
-        cdef Listed listed = Listed(self.offsets.size(), parent.counts[1] // level.counts[1],
-                                    parent.counts[2] // level.counts[2])
-        for i in range(parent.counts[1]):
-            self.offsets.push_back(
-                self.bins_at + (parent.first_bin + i * parent.counts[2]) * slot_bytes)
-        for i in range(parent.counts[2]):
-            self.offsets.push_back(i * slot_bytes)
-        return listed
-
     cdef int list_taps(self) except -1:
-        cdef Pooling pooling = self.boxes.pooling
-        cdef Py_ssize_t box, index, parent, levels = pooling.levels.size()
-        cdef vector[Listed] nested = vector[Listed](levels, Listed(0, 0, 0))
+        cdef Py_ssize_t box
         cdef const Extent* rows
         cdef const Extent* columns
-        cdef const Level* level
         cdef Listed listed
-        cdef bint has_empty_bins
-        for index in range(levels):
-            parent = find_parent(pooling, index, self.map.loops)
-            if parent >= 0:
-                nested[index] = self.list_nested(&pooling.levels[index], &pooling.levels[parent])
         for box in range(self.boxes.count):
             rows, columns = extents_of(self.boxes, box, 0), extents_of(self.boxes, box, 1)
-            has_empty_bins = False
-            for index in range(self.boxes.per_axis[0] + self.boxes.per_axis[1]):
-                has_empty_bins |= width_of(rows[index]) == 0
-            for index in range(levels):
-                level, listed = &pooling.levels[index], nested[index]
-                if has_empty_bins or listed.row_taps == 0:
-                    listed.first = self.offsets.size()
-                    listed.row_taps = self.list_windows(rows, level.counts[1], 0)
-                    listed.column_taps = self.list_windows(columns, level.counts[2], 1)
+            for level in self.boxes.pooling.levels:
+                listed.first = self.offsets.size()
+                listed.row_taps = self.list_windows(rows, level.counts[1], 0)
+                listed.column_taps = self.list_windows(columns, level.counts[2], 1)
                 self.listed.push_back(listed)
                 if self.map.loops.divides:
-                    self.list_divisors(level, rows, columns, listed)
+                    self.list_divisors(&level, rows, columns, listed)
                 rows, columns = rows + level.counts[1], columns + level.counts[2]
         return 0
 
@@ -259,13 +212,12 @@ cdef class TableJob(Job):
         cdef const Listed* listed = &self.listed[box * levels.size()]
         cdef const Level* level
         cdef const uint32_t* rows
-        cdef size_t rank, index
+        cdef size_t index
         cdef Target target
         cdef Bins bins
         cdef Taps taps
         block.outer = self.boxes.rows[box]
-        for rank in range(levels.size()):
-            index = self.boxes.pooling.finest_first[rank]
+        for index in range(levels.size()):
             level, rows = &levels[0][index], &self.offsets[listed[index].first]
             taps = Taps(rows, rows + level.counts[1] * listed[index].row_taps, level.counts[1],
                         level.counts[2], listed[index].row_taps, listed[index].column_taps)

@@ -4,7 +4,7 @@ from sppool._native.bins cimport Extent, width_of
 from sppool._native.loops cimport Loops, Planes, Rows, ceil_div, partial_bytes
 from sppool._native.maps cimport (INTERLEAVED, LEAST_AHEAD, Span, fold_rows, fold_span, is_dense,
                                   rows_of, stage, staging_bytes)
-from sppool._native.mosaic_plan cimport (FLAT, PIECES, RUNS, STRIPS, count_pieces, length_along,
+from sppool._native.mosaic_plan cimport (BANDS, PIECES, RUNS, STRIPS, count_pieces, length_along,
                                          locate_band, piece_at)
 
 cdef enum:
@@ -12,9 +12,9 @@ cdef enum:
     MAX_STRIP_BYTES = 128 << 10
 
 
-cdef void fill_small(const Map* m, MosaicPlan plan, const Block* block, char* mosaic,
+cdef void fill_bands(const Map* m, MosaicPlan plan, const Block* block, char* mosaic,
                      char* staging) noexcept nogil:
-    """FLAT and BANDS, which read a vector's width of small planes side by side."""
+    """Read a vector's width of small planes side by side."""
     cdef Py_ssize_t plane, axis, z, width = length_along(plan, 2)
     cdef Py_ssize_t depth = length_along(plan, 0), height = length_along(plan, 1)
     cdef const char* first = block.data
@@ -33,10 +33,6 @@ cdef void fill_small(const Map* m, MosaicPlan plan, const Block* block, char* mo
     elif m.end - m.data > CACHED_BYTES:
         rows.ahead = max(m.loops.lanes * m.plane_stride, LEAST_AHEAD)
 
-    if plan.walk == FLAT:
-        rows.run, rows.count, rows.layers = depth * height * width, 1, 1
-        m.loops.gather(mosaic, plan.program.pitch, &rows, &planes)
-        return
     planes.heights, planes.bands = plan.widths.data(), plan.pieces[1]
     for z in range(plan.pieces[0]):
         rows.layers = width_of(piece_at(plan, 0, z))
@@ -192,7 +188,7 @@ cdef Py_ssize_t walk_scratch_bytes(const Map* m, MosaicPlan plan, Py_ssize_t pla
         return staging_bytes(m, planes)
     if plan.walk == RUNS:
         return 2 * m.loops.lanes * m.loops.slot_bytes
-    if plan.walk != STRIPS:
+    if plan.walk == BANDS:
         return staging_bytes(m, planes * <Py_ssize_t>plan.cells)
     return (units_at_once(m, plan) * strips_per_unit(m) * strip_pitch(m, plan)
             + (plan.longest_strip + m.loops.lanes) * m.loops.slot_bytes
@@ -210,4 +206,4 @@ cdef void fill(const Map* m, MosaicPlan plan, const Block* block, char* mosaic, 
     elif plan.walk == RUNS:
         fill_runs(m, plan, block, mosaic, scratch)
     else:
-        fill_small(m, plan, block, mosaic, scratch)
+        fill_bands(m, plan, block, mosaic, scratch)

@@ -123,7 +123,7 @@ class Pooler:
                     continue
                 before, after = (None,) * (axis - 1), (None,) * (x.dim() - axis - 1)
                 sizes = taps.sizes[(slice(None), *before, ..., *after)].to(x.dtype)
-                level = (self._gather(level, axis, taps.cells) / sizes).sum(axis + 1)
+                level = (self._gather(level, axis, taps.cells) * sizes.reciprocal()).sum(axis + 1)
             levels.append(level)
         return levels
 
