@@ -171,7 +171,8 @@ void finish_strip(char* strip, ptrdiff_t count, const double* widths, double ker
             Sum narrowed[L];
             for (int i = 0; i < L; i++) narrowed[i] = Sum(widths[first + i]);
             auto cells = load<Vector<Sum>>(narrowed);
-            auto sizes = kernel ? filled<Sum>(kernel) : cells;
+            // Not `kernel ? ... : ...`, which GCC 12 applies to the first lane alone.
+            auto sizes = cells * Sum(kernel == 0) + Sum(kernel);
             put(strip, R::finish(merged, sizes * Sum(divisor.size), cells * Sum(divisor.cells)));
         } else {
             put(strip, merged);

@@ -75,6 +75,13 @@ def test_missing_cells_get_no_gradient(isa):
             assert actual.tolist() == [0, 10, 0, 0, *last]
 
 
+def test_one_number_among_many_missing_cells():
+    for dtype, grad in ("f4", 1e36), ("f8", 1):
+        x = np.array([1, *[np.nan] * 99_999], dtype)
+        gradient = sppool.spp_backward(x, [grad], 1, layout="L", reduce="nanmean")
+        np.testing.assert_allclose(gradient[0], grad, 4 * np.finfo(dtype).eps)
+
+
 def test_a_long_list_of_outs():
     maps = list(np.random.default_rng(0).random((20_000, 1, 2, 2)))
     outs = list(np.ones((20_000, 1, 2, 2)))

@@ -85,6 +85,7 @@ DAMAGE = {
     "empty": lambda path: path.touch(),
     "folder": lambda path: path.mkdir(),
     "truncated": lambda path: path.write_bytes(Path("x.npy").read_bytes()[:-4]),
+    "two arrays": lambda path: path.write_bytes(Path("x.npy").read_bytes() * 2),
     "header": lambda path: path.write_bytes(Path("x.npy").read_bytes().replace(b"}", b"(", 1)),
     "pickle": lambda path: path.write_bytes(pickle.dumps(X)),
     "objects": lambda path: np.save(path, X.astype(object)),
@@ -202,6 +203,21 @@ def test_a_list_as_editors_save_it(cli, encoding, ending):
     assert np.array_equal(np.load("y.npy"), sppool.spp([X[0], X], (2, 1)))
 
 
+def test_a_list_is_never_overwritten(cli):
+    Path("list.txt").write_text("x.npy")
+    with pytest.raises(SystemExit, match="also an input"):
+        cli("pool", "@list.txt", "--names", "list.txt")
+
+
+@linux_only
+def test_standard_output_is_appended_to_and_gets_no_summary(cli):
+    Path("log").write_text("earlier\n")
+    words = [sys.executable, "-m", "sppool", "pool", "x.npy", "--names", "/dev/stdout"]
+    with open("log", "a") as log:
+        subprocess.run(words, env=ENVIRONMENT, stdout=log, check=True)
+    assert Path("log").read_text() == "earlier\nx.npy\nx.npy\n"
+
+
 def test_every_bad_file_is_named_before_any_is_pooled(cli, monkeypatch):
     for damage in "channels", "truncated":
         DAMAGE[damage](Path(f"{damage}.npy"))
@@ -220,6 +236,9 @@ def test_a_batch_larger_than_one_piece(cli, order):
     np.save("sizes.npy", sizes := np.arange(100, 200).reshape(50, 2))
     cli("pool", "large.npy", "--sizes", "sizes.npy", "-o", "y.npy")
     assert np.array_equal(np.load("y.npy"), sppool.spp(x, sizes=sizes))
+    np.savez("large.npz", np.asarray(x, order=order))
+    cli("pool", "large.npz", "-o", "y.npy")
+    assert np.array_equal(np.load("y.npy"), sppool.spp(x))
 
 
 @linux_only

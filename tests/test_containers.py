@@ -27,6 +27,7 @@ def test_bfloat16_keeps_its_dtype(isa, bfloat16, reduce, walk):
     calls = [
         lambda x: sppool.spp(x, reduce=reduce),
         lambda x: sppool.spp_regions(x, boxes, reduce=reduce),
+        lambda x: sppool.spp_regions(list(x), boxes, reduce=reduce),
         lambda x: sppool.spp_backward(x, grad, reduce=reduce),
     ]
     for disguise in "clean", "channels last", "stepped":

@@ -58,15 +58,17 @@ def test_any_grid_over_few_planes(data):
 @pytest.mark.parametrize("disguise", ["clean", "channels last"])
 @pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize(("shape", "bins"), [((61, 99), (31, 50)), ((2, 9999), (1, 200))])
+@pytest.mark.parametrize(
+    ("shape", "bins"), [((61, 99), (31, 50)), ((2, 9999), (1, 200)), ((23, 15, 9), (12, 8, 3))]
+)
 def test_heavy_overlap_forwards_and_backwards(shape, bins, dtype, reduce, disguise):
     rng = np.random.default_rng(0)
     flavour = "missing" if reduce.startswith("nan") else "ties"
     x = awkward.DISGUISES[disguise](awkward.values(rng, (1, 3, *shape), dtype, flavour))
-    options = {"levels": [bins, 3, 2], "reduce": reduce}
+    options, layout = {"levels": [bins, 3, 2], "reduce": reduce}, "NCDHW"[: x.ndim]
     with hook.forced(walks=["ROWS"]):
-        y = sppool.spp(x, **options)
-        gradient = sppool.spp_backward(x, np.ones_like(y), **options)
+        y = sppool.spp(x, layout=layout, **options)
+        gradient = sppool.spp_backward(x, np.ones_like(y), layout=layout, **options)
     oracle.assert_pooled(oracle.spp, y, x, **options)
     np.testing.assert_allclose(gradient, oracle.backward(x, np.ones_like(y), **options), 1e-5)
 
@@ -77,3 +79,11 @@ def test_halving_a_photograph():
     for reduce in "max", "mean":
         y = sppool.spp(photograph, [(540, 960)], reduce=reduce, layout="HWC", order="bin")
         assert np.array_equal(y.reshape(540, 960, 3), getattr(blocks, reduce)((1, 3)))
+
+
+@pytest.mark.parametrize("reduce", ["mean", "nanmean"])
+@pytest.mark.parametrize("dtype", awkward.FLOATS)
+def test_caffe_counts_padding_in_every_lane(dtype, reduce):
+    with hook.forced(walks=["ROWS"]):
+        y = sppool.spp(np.ones(22, dtype), 6, layout="L", scheme="caffe", reduce=reduce)
+    assert y.tolist() == [0.75, 1, 1, 1, 1, 0.75]

@@ -139,3 +139,31 @@ def test_a_custom_scheme_exports_only_at_a_fixed_size():
     check(in_onnxruntime(export(layer, x, dynamic=False)), x.numpy(), options)
     with pytest.raises(Exception, match="only at a fixed size"):
         export(layer, x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "reduce"), [(torch.float32, "mean"), (torch.int16, "max")])
+def test_an_example_of_one_cell(dtype, reduce):
+    options, x = (
+        {"levels": LEVELS, "reduce": reduce},
+        torch.arange(210).reshape(2, 3, 5, 7).to(dtype),
+    )
+    layer, example = SpatialPyramidPooling(**options).eval(), x[..., :1, :1].clone()
+    program = torch.onnx.export(layer, (example,), dynamic_shapes=[{2: "h", 3: "w"}], verbose=False)
+    check(in_onnxruntime(program.model_proto.SerializeToString()), x.numpy(), options)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_old_exporter_is_told_of_the_new_one(tmp_path):
+    with pytest.raises(RuntimeError, match="dynamo=True"):
+        torch.onnx.export(
+            SpatialPyramidPooling(), torch.ones(1, 1, 5, 5), tmp_path / "x", dynamo=False
+        )
+
+
+def test_a_fixed_size_and_an_exported_program():
+    options, x = {"levels": LEVELS, "reduce": "mean", "scheme": "caffe"}, torch.randn(2, 3, 13, 9)
+    layer = SpatialPyramidPooling(**options)
+    from_program = torch.onnx.export(torch.export.export(layer, (x,)), verbose=False)
+    for model in export(layer, x, dynamic=False), from_program.model_proto.SerializeToString():
+        check(in_onnxruntime(model), x.numpy(), options)

@@ -68,6 +68,12 @@ def test_cloning_and_pickling():
         clone(pooler).transform(MAPS)
 
 
+def test_a_dask_array_stays_lazy():
+    da = pytest.importorskip("dask.array")
+    x = da.ones((4, 2, 9, 9), chunks=2).map_blocks(lambda block: 1 // 0, meta=np.ones((0,) * 4))
+    assert SpatialPyramidTransformer().fit_transform(x).shape == (4, 42)
+
+
 def test_errors():
     with pytest.raises(ValueError, match="levels"):
         SpatialPyramidTransformer(0).fit(MAPS)

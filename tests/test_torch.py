@@ -127,6 +127,15 @@ def test_lists(path):
         torch.testing.assert_close(list(gradients), expected)
 
 
+@pytest.mark.parametrize("path", PATHS)
+def test_sizes_for_a_list(path):
+    maps, sizes = [torch.randn(3, 9, 2), torch.randn(2, 3, 5, 8)], [(4, 1), (5, 8), (2, 3)]
+    y = PATHS[path](SpatialPyramidPooling(), maps, sizes=list(map(torch.tensor, sizes)))
+    assert np.array_equal(y, sppool.spp(maps, sizes=sizes))
+    with pytest.raises(TypeError, match="one dtype"):
+        PATHS[path](SpatialPyramidPooling(), [maps[0], maps[1].double()])
+
+
 def test_jagged_tensors():
     sentences = [torch.randn(length, 5, requires_grad=True) for length in (1, 9)]
     jagged = torch.nested.as_nested_tensor(sentences, layout=torch.jagged)

@@ -1,6 +1,7 @@
 """The gradient of spatial pyramid pooling."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sppool._inputs import as_list, as_numbers, check_out, check_separate
 from sppool._layout import SPATIAL_AXES, Layout
 from sppool._pyramid import Order, Pyramid, get_pyramid, pyramid_for
 from sppool._reductions import Reduce
-from sppool._schemes import Scheme
+from sppool._schemes import Scheme, counts_padding
 
 
 def spp_backward(
@@ -91,14 +92,23 @@ def _spread_over_numbers(
     batch: Batch, grad: Array, pyramid: Pyramid, gradients: list[Array], threads: int | None
 ) -> None:
     """Give every cell of a bin what each of its numbers is due, and then clear the NaN cells."""
-    missing = list(map(is_nan, batch.arrays))
-    counted = batch._replace(arrays=[cells.astype(np.int32) for cells in missing])
-    means = pyramid_for(pyramid.options._replace(reduce="mean"))
-    numbers = 1 - _batch.pool(counted, means, np.empty(batch.shape), threads)
-    due = np.divide(grad, numbers, out=np.zeros_like(grad), where=numbers > 0)
+    missing, means = list(map(is_nan, batch.arrays)), pyramid.options._replace(reduce="mean")
+
+    def mean_of(flags: list[Array]) -> Array:
+        counted = batch._replace(arrays=[cells.astype(np.int32) for cells in flags])
+        return _batch.pool(counted, pyramid_for(means), np.empty(batch.shape), threads)
+
+    counted = mean_of([~cells for cells in missing])  # the part of each bin that its mean counts
+    if counts_padding(pyramid.scheme):
+        counted += 1 - mean_of([np.ones_like(cells) for cells in missing])
+    counted[counted == 0] = 1
+    # Scaling by a power of two is exact, and keeps a gradient from overflowing on the way.
+    scale = 2.0 ** math.floor(math.log2(counted.min(initial=1)))
+    due = (grad * (scale / counted)).astype(grad.dtype)
     _native.spread(pyramid.pooling, gradients, batch.axes, batch.crops, due, threads)
     for gradient, cells in zip(gradients, missing, strict=True):
         np.copyto(gradient, 0, where=cells)
+        gradient /= scale
 
 
 def _zeros_like(x: Array, layout: Layout, dtype: Dtype, out: Array | None) -> Array:

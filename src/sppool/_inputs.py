@@ -49,7 +49,7 @@ def as_array(value: Any, name: str) -> Array:
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise TypeError(
             f"numpy cannot view {name} as an array; pass one that is rectangular, on the CPU and "
-            f"of a dtype such as float32, or a list of numpy arrays ({error})"
+            f"of a dtype such as float32 ({error})"
         ) from error
     if not is_real(array.dtype):
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
@@ -84,9 +84,14 @@ def _view_items(items: Any, depth: int) -> Any:
     if not depth or set(map(type, items)) <= _NUMBERS:
         return items
     return [
-        _view_items(item, depth - 1) if isinstance(item, list | tuple) else widened(_view(item))
+        _view_items(item, depth - 1) if isinstance(item, list | tuple) else _view_item(item)
         for item in items
     ]
+
+
+def _view_item(item: Any) -> Array:
+    array = _view(item)
+    return widened(array) if array.dtype == BFLOAT16_TO_FLOAT32 else array
 
 
 def view_tensor(tensor: Any, bfloat16: Dtype) -> Array:

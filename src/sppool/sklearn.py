@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 import sppool
 from sppool import _batch
 from sppool._checks import Array, Levels, thread_bound
-from sppool._inputs import as_list
+from sppool._inputs import as_list, is_dask
 from sppool._layout import get_layout
 from sppool._pyramid import Order, Pyramid, get_pyramid
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme
-from sppool._stores import array_or_store
+from sppool._stores import array_or_store, without_labels
 
 __all__ = ["SpatialPyramidTransformer"]
 
@@ -58,9 +58,9 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
     def fit(self, X: Any, y: Any = None) -> "SpatialPyramidTransformer":
         pyramid, named = self._pyramid(), self.layout is not None
         thread_bound(self.threads)
-        rows, width = _batch.collect(
-            _maps(X), pyramid, layout_named=named, view=array_or_store
-        ).shape
+        maps = without_labels(_maps(X))
+        view = (lambda x, _: x) if is_dask(maps) else array_or_store
+        rows, width = _batch.collect(maps, pyramid, layout_named=named, view=view).shape
         if not rows:
             raise ValueError("X has no samples; fit needs at least one")
         self.n_channels_ = width // pyramid.bins
@@ -76,12 +76,14 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
         bins = self._pyramid().bins
         if isinstance(maps, list) and len(rows) != len(maps):
             raise ValueError(f"X lists {len(maps)} items with {len(rows)} maps; give one for each")
-        if len(rows) and rows.shape[1] != self.n_channels_ * bins:
+        if rows.shape == (0, 0):  # an empty list has no channels to count
+            return rows.reshape(0, self.n_channels_ * bins)
+        if rows.shape[1] != self.n_channels_ * bins:
             raise ValueError(
                 f"X has {rows.shape[1] // bins} channels, but the maps that were fitted had "
                 f"{self.n_channels_}"
             )
-        return rows.reshape(len(rows), self.n_channels_ * bins)
+        return rows
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Each name gives a level's grid, a channel, and the bin's index along each axis."""

@@ -111,6 +111,7 @@ def make_parser() -> Parser:
 
 def run(words: Sequence[str]) -> None:
     parser = make_parser()
+    lists = [word[1:] for word in words if word.startswith("@")]
     words = expand_lists(words)
     check_levels_are_one_word(words)
     known, rest = parser.parse_known_args(words)
@@ -119,6 +120,8 @@ def run(words: Sequence[str]) -> None:
         if word.startswith("-") or "inputs" not in options:
             parser.error(f"unrecognized argument: {word}")
         options["inputs"].append(word)
+    if "inputs" in options:
+        options["lists"] = lists
     options.pop("run")(**options)
 
 

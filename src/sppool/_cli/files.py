@@ -21,9 +21,19 @@ def about(name: str) -> Iterator[None]:
         raise FileError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def is_standard_output(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return path != os.devnull and os.path.samestat(os.stat(path), os.fstat(1))
+    return False
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
     """Yield a new file, which takes the place of `path` only once it is complete."""
+    if is_standard_output(path):  # which the shell may have opened for appending
+        with open(1, "wb", closefd=False) as file:
+            yield file
+        return
     if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe must stay one
         with open(path, "wb") as file:
             yield file

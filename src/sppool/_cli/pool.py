@@ -15,7 +15,7 @@ import sppool
 from sppool import _batch
 from sppool._checks import Array, thread_bound
 from sppool._cli import sources
-from sppool._cli.files import FileError, about, replacing
+from sppool._cli.files import FileError, about, is_standard_output, replacing
 from sppool._cli.sources import Header, Source
 from sppool._dtypes import Dtype, native
 from sppool._geometry import window_of
@@ -42,6 +42,7 @@ class Input(NamedTuple):
 
 def pool(
     inputs: list[str],
+    lists: list[str],
     output: str | None,
     names: str | None,
     sizes: str | None,
@@ -56,8 +57,10 @@ def pool(
 
     extents = read_sizes(sizes, pyramid) if sizes else None
     sources.open_archive.cache_clear()
-    checked = check_inputs(inputs, pyramid, options["layout"] is not None, extents, str(sizes))
-    check_outputs([output, names], [sizes, *{each.source.path for each in checked}])
+    listed, faults = list_inputs(inputs)
+    check_outputs([output, names], [sizes, *lists, *{source.path for source in listed}])
+    named = options["layout"] is not None
+    checked = check_inputs(listed, faults, pyramid, named, extents, str(sizes))
     rows, width = sum(each.shape[0] for each in checked), checked[0].shape[1] * pyramid.bins
     one_map = [checked[0].source] == list(map(Source, inputs)) and len(checked) == 1
     one_map &= not pyramid.layout.batched and not checked[0].pyramid.layout.batched
@@ -79,13 +82,18 @@ def pool(
         for piece in pool_inputs(checked, extents, width * dtype.itemsize, threads):
             file.write(piece.reshape(-1).view(np.uint8).data)
     # Last, so that a closed pipe cannot cost the output.
-    print(*summarise(checked, extents is None), sep="\n")
-    print(f"{output or 'output'}: {dtype} {shape}")
+    lines = [*summarise(checked, extents is None), f"{output or 'output'}: {dtype} {shape}"]
+    is_taken = any(is_standard_output(path) for path in (output, names) if path)
+    print(*lines, sep="\n", file=sys.stderr if is_taken else sys.stdout)
 
 
 def read_sizes(path: str, pyramid: Pyramid) -> Array:
     with about(path):
         extents = sources.read_whole(Source(path))
+        if extents.ndim < 2 and extents.size % pyramid.layout.ndim:
+            raise ValueError(
+                f"it has shape {extents.shape}; it needs (samples, {pyramid.layout.ndim})"
+            )
         return extents.reshape(-1, pyramid.layout.ndim) if extents.ndim < 2 else extents
 
 
@@ -95,7 +103,8 @@ def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
         raise ValueError(f"{named[0]}: it is named for both the output and --names")
     for output in filter(os.path.exists, named):
         status = os.stat(output)
-        if any(os.path.samestat(status, os.stat(path)) for path in inputs if path):
+        present = [path for path in inputs if path and os.path.exists(path)]
+        if any(os.path.samestat(status, os.stat(path)) for path in present):
             raise ValueError(f"{output}: it is also an input; choose another output")
 
 
@@ -108,15 +117,24 @@ def noting(faults: list[str], name: str) -> Iterator[None]:
         faults.append(str(error))
 
 
-def check_inputs(
-    paths: list[str], pyramid: Pyramid, layout_named: bool, extents: Array | None, sizes: str
-) -> list[Input]:
-    faults: list[str] = []
+def list_inputs(paths: list[str]) -> tuple[list[Source], list[str]]:
     listed: list[Source] = []
+    faults: list[str] = []
     for path in paths:
         with noting(faults, path):
             listed += sources.list_sources(path)
+    return listed, faults
 
+
+def check_inputs(
+    listed: list[Source],
+    faults: list[str],
+    pyramid: Pyramid,
+    layout_named: bool,
+    extents: Array | None,
+    sizes: str,
+) -> list[Input]:
+    """Raise `faults`, and any more that the headers show."""
     checked: list[Input] = []
     known: dict[Header, tuple[Pyramid, tuple[int, ...]]] = {}
     for source in show_progress(listed, "checking"):
@@ -145,12 +163,14 @@ def find_odd_ones(checked: list[Input]) -> list[str]:
     if len(counts := collections.Counter(traits)) < 2:
         return []
     usual = counts.most_common(1)[0][0]
-    model = f"{checked[traits.index(usual)].source.name} has {usual[0]} channels of {usual[1]}"
-    return [
-        f"{each.source.name}: it has {own[0]} channels of {own[1]}, but {model}"
-        for each, own in zip(checked, traits, strict=True)
-        if own != usual
-    ]
+    model = checked[traits.index(usual)]
+    faults: list[str] = []
+    for each, (channels, dtype) in zip(checked, traits, strict=True):
+        with noting(faults, each.source.name):
+            layout = each.pyramid.layout.name
+            _batch.check_same_channels(channels, "it", usual[0], model.source.name, layout)
+            _batch.check_same_dtype(dtype, "it", usual[1], model.source.name)
+    return faults
 
 
 def check_sizes(checked: list[Input], layout_named: bool, extents: Array, sizes: str) -> list[str]:

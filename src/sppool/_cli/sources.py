@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import io
+import lzma
 import math
 import os
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -53,7 +55,7 @@ def open_archive(path: str) -> zipfile.ZipFile:
 def _plain_errors() -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
         raise ValueError(f"not a whole .npz file ({error})") from error
 
 
@@ -100,18 +102,29 @@ def _read_header(file: IO[bytes]) -> Header:
 
 def read_header(source: Source) -> Header:
     with _plain_errors(), _open(source) as file:
+        if not file.seekable():
+            raise ValueError("it is a pipe, and every input is read twice; save it to a file")
         header = _read_header(file)
         size = source.member.file_size if source.member else os.fstat(file.fileno()).st_size
     if (lacking := header.offset + header.nbytes - size) > 0:
         raise ValueError(f"not a whole .npy file of plain numbers (it lacks {lacking} bytes)")
+    if lacking:
+        raise ValueError(f"{-lacking} bytes follow its array; a .npy file must hold just one")
     return header
 
 
-def _read(source: Source, file: IO[bytes], header: Header, shape: tuple[int, ...]) -> Array:
+def _read(file: IO[bytes], header: Header, shape: tuple[int, ...]) -> Array:
     """The next array of this shape. A large one is mapped, so that it may exceed memory."""
     nbytes = math.prod(shape) * header.dtype.itemsize
-    if source.member or nbytes < LEAST_MAPPED_BYTES:
+    is_packed = isinstance(file, zipfile.ZipExtFile)
+    if nbytes <= (PIECE_BYTES if is_packed else LEAST_MAPPED_BYTES):
         cells = np.frombuffer(file.read(nbytes), header.dtype)
+    elif is_packed:
+        with tempfile.TemporaryFile() as unpacked:
+            for done in range(0, nbytes, PIECE_BYTES):
+                unpacked.write(file.read(min(PIECE_BYTES, nbytes - done)))
+            unpacked.seek(0)
+            return _read(unpacked, header, shape)
     else:
         start = file.tell()
         cells = np.asarray(np.memmap(file, header.dtype, "r", start, math.prod(shape)))
@@ -123,7 +136,7 @@ def read_whole(source: Source) -> Array:
     header = read_header(source)
     with _open(source) as file:
         file.seek(header.offset)
-        return _read(source, file, header, header.shape)
+        return _read(file, header, header.shape)
 
 
 def read_pieces(source: Source, header: Header, layout: Layout, row_bytes: int) -> Iterator[Array]:
@@ -135,7 +148,7 @@ def read_pieces(source: Source, header: Header, layout: Layout, row_bytes: int) 
             raise ValueError("it changed during the run")
         if axis == 0 and not header.fortran:
             for first in range(0, samples, step):
-                yield _read(source, file, header, (min(step, samples - first), *header.shape[1:]))
+                yield _read(file, header, (min(step, samples - first), *header.shape[1:]))
             return
-        whole = _read(source, file, header, header.shape)
+        whole = _read(file, header, header.shape)
     yield from np.split(whole, range(step, samples, step), axis) if layout.batched else [whole]

@@ -45,7 +45,7 @@ cdef class Axis:
 
     @property
     def nbytes(self):
-        return 256 + self.rulers.size() * sizeof(Ruler) + self.listed.capacity() * sizeof(Extent)
+        return 512 + self.rulers.size() * sizeof(Ruler) + self.listed.capacity() * sizeof(Extent)
 
 
 @cython.final

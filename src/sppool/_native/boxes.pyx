@@ -32,8 +32,8 @@ def force(str path, list log):
     forced_path, paths = path, log
 
 
-cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners, const int64_t* rows,
-                     Py_ssize_t count):
+cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners,
+                     const int64_t* numbers, Py_ssize_t count):
     """Lay adaptive bins over each box, and then clip them to the map."""
     cdef Boxes boxes = Boxes.__new__(Boxes)
     cdef Py_ssize_t box, axis, bins
@@ -42,7 +42,7 @@ cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners, con
     cdef Extent hull
     cdef double area
     cdef size_t level
-    boxes.pooling, boxes.rows, boxes.count = pooling, rows, count
+    boxes.pooling, boxes.numbers, boxes.count = pooling, numbers, count
     for axis in range(2):
         boxes.hull[axis] = Extent(sizes[axis], 0)
         for level in range(pooling.levels.size()):
@@ -52,8 +52,8 @@ cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners, con
     for box in range(count):
         area = 1
         for axis in range(2):
-            first = corners[4 * rows[box] + 1 - axis]
-            cells = corners[4 * rows[box] + 3 - axis] - first + 1
+            first = corners[4 * numbers[box] + 1 - axis]
+            cells = corners[4 * numbers[box] + 3 - axis] - first + 1
             for level in range(pooling.levels.size()):
                 bins = pooling.levels[level].counts[1 + axis]
                 lay_ruler(extents, bins, Ruler(cells, cells, bins, 0), first, sizes[axis])
@@ -76,8 +76,8 @@ cdef int add_crops(Queue queue, Boxes boxes, const Map* m, cnp.ndarray rows) exc
             memcpy(edges.along(0, 1 + axis), extents_of(boxes, box, axis),
                    boxes.per_axis[axis] * sizeof(Extent))
         plan = make_plan(boxes.pooling, m, edges, POOLING)
-        output = describe_output(boxes.pooling, m, rows, boxes.rows[box])
-        if plan.rows is not None:  # which leaves out empty bins
+        output = describe_output(boxes.pooling, m, rows, boxes.numbers[box])
+        if plan.rows is not None:  # it skips empty bins, where a program stores its slot of zeros
             memset(output.first, 0, output.row_stride)
         queue.add(pooling_job(boxes.pooling, plan, m, &output))
     return 0
@@ -113,14 +113,14 @@ cdef class BoxCall:
             self.queue.add(job)
         return job is not None
 
-    cdef int add_boxes(self, Py_ssize_t sample, const int64_t* rows, Py_ssize_t count) except -1:
-        cdef Boxes boxes = lay_boxes(self.pooling, self.x, self.corners, rows, count)
+    cdef int add_boxes(self, Py_ssize_t sample, const int64_t* numbers, Py_ssize_t count) except -1:
+        cdef Boxes boxes = lay_boxes(self.pooling, self.x, self.corners, numbers, count)
         cdef Py_ssize_t box
         # Tables over boxes that lie far apart would mostly hold cells that no box needs.
         if count > 1 and boxes.area + count * CELLS_PER_OWN_TABLES < (
                 <double>width_of(boxes.hull[0]) * width_of(boxes.hull[1])):
             for box in range(count):
-                self.add_boxes(sample, rows + box, 1)
+                self.add_boxes(sample, numbers + box, 1)
             return 0
         cdef bint tabled = ((self.quick and self.add_tables(boxes, self.quick, sample))
                             or self.add_tables(boxes, self.precise, sample))

@@ -1,4 +1,5 @@
-# One bounded cache, for the bins of axes, for plans and for repeated calls.
+# One bounded cache, for each stage of a call: checked shapes (_batch.collect), the bins of an axis
+# (Pyramid.lay_axis), plans (Maps.find_plan), and whole calls that skip all three (forward.Repeat).
 
 cpdef recall(key)  # None if it is not there
 cpdef remember(key, value, Py_ssize_t nbytes)

@@ -100,7 +100,7 @@ cdef double block_work(MosaicPlan plan, const Map* m, Py_ssize_t planes, bint ba
 
 
 cdef Py_ssize_t mosaic_nbytes(MosaicPlan plan) noexcept:
-    return 1024 + plan.program.steps.capacity() * sizeof(Step) + plan.program.bins.capacity() * 64
+    return 2048 + plan.program.steps.capacity() * sizeof(Step) + plan.program.bins.capacity() * 64
 
 
 cdef Py_ssize_t vectors_per_block(MosaicPlan plan, const Map* m) noexcept:

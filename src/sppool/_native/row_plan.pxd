@@ -26,6 +26,7 @@ cdef struct RangeList:
 cdef struct Turn:
     Py_ssize_t level  # -1 for the pieces
     vector[Extent] layers, rows
+    vector[Group] layer_groups  # of one layer each, unless they overlap heavily
     # Consecutive rows that are folded before any is pooled along. If `rows_overlap`, each bundle is
     # a group. They are pooled along `rows_at_once` at a time.
     vector[Group] bundles
@@ -45,7 +46,8 @@ cdef struct Turn:
     Py_ssize_t bin_strides[3]
     # Scratch memory: the bytes of one strip of each kind, and where each kind begins.
     Py_ssize_t folded_pitch, separated_pitch, result_pitch
-    Py_ssize_t separated_at, results_at, tails_at, slots_at, staging_at, scratch_bytes
+    Py_ssize_t layer_pitch  # of the results of a whole bundle, which a group of layers keeps
+    Py_ssize_t separated_at, results_at, tails_at, layers_at, slots_at, staging_at, scratch_bytes
     double depth, work
 
 

@@ -80,8 +80,7 @@ cdef double turn_work(const Map* m, const Lattice* lattice) noexcept nogil:
     for axis in range(3):
         reads[axis] = <double>lattice.counts[axis] * width_of(
             lattice.extents[axis][lattice.counts[axis] // 2])
-        if axis:
-            reads[axis] = min(reads[axis], READS_IN_GROUPS * m.sizes[axis])
+        reads[axis] = min(reads[axis], READS_IN_GROUPS * m.sizes[axis])
     cdef bint narrow = m.loops.permutes and reads[2] < m.loops.lanes / 2.0 * lattice.counts[2]
     cdef double per_bin = WORK_PER_NARROW_BIN if narrow else WORK_PER_WIDE_BIN
     cdef double per_row = (WORK_PER_ROW + WORK_PER_STRIP_VECTOR * reads[2] / m.loops.lanes
@@ -238,7 +237,22 @@ cdef class TurnPlanner:
             first += bundle.count
         # One more strip holds the running tail.
         turn.separated_at = (longest * strips + 1) * turn.folded_pitch
+        turn.layer_pitch = longest * self.block_planes * turn.result_pitch
         return 0
+
+    cdef Py_ssize_t plan_layers(self, Turn* turn, const Lattice* lattice) except -1:
+        """Return the bytes that the largest group keeps."""
+        cdef Py_ssize_t first = 0, longest = 1, count = lattice.counts[0]
+        cdef Py_ssize_t most = GROUP_BYTES // turn.layer_pitch if needs_groups(lattice, 0) else 1
+        while first < count:
+            turn.layer_groups.push_back(
+                find_group(lattice.extents[0], first, min(first + most, count), self.map.sizes[0]))
+            longest = max(longest, turn.layer_groups.back().count)
+            first += turn.layer_groups.back().count
+        if longest == 1:
+            return 0
+        turn.depth = INFINITY
+        return (longest + 1) * turn.layer_pitch
 
     cdef Py_ssize_t pitch_for(self, Py_ssize_t cells) noexcept:
         # An odd number of slots keeps strips from colliding in cache.
@@ -269,7 +283,8 @@ cdef class TurnPlanner:
         cdef Py_ssize_t strips = turn.rows_at_once * self.block_planes
         turn.results_at = turn.separated_at + strips * turn.separated_pitch
         turn.tails_at = turn.results_at + strips * turn.result_pitch
-        turn.slots_at = turn.tails_at + strips * turn.result_pitch * turn.columns_overlap
+        turn.layers_at = turn.tails_at + strips * turn.result_pitch * turn.columns_overlap
+        turn.slots_at = turn.layers_at + self.plan_layers(turn, lattice)
         turn.staging_at = turn.slots_at + self.pitch_for(max(turn.rows_at_once, self.block_planes))
         turn.scratch_bytes = turn.staging_at + max(
             staging_bytes(&self.map, longest * self.pixel_cells),
@@ -377,7 +392,7 @@ cdef double add_up(RowPlan plan, vector[Turn]& turns) noexcept:
     for i in range(turns.size()):
         plan.scratch_bytes = max(plan.scratch_bytes, turns[i].scratch_bytes)
         plan.work += turns[i].work
-        plan.nbytes += 1024 + 32 * (turns[i].heads.starts.size() + turns[i].rows.size())
+        plan.nbytes += 4096 + 32 * (turns[i].heads.starts.size() + turns[i].rows.size())
         depth = max(depth, turns[i].depth)
     return depth
 
@@ -387,7 +402,7 @@ cdef void choose_regions(RowPlan plan, double cells) noexcept:
     cdef size_t i, axis
     cdef size_t[3] most = [1, 1, 1]
     for i in range(plan.on_map.size()):
-        most[0] = max(most[0], plan.on_map[i].layers.size())
+        most[0] = max(most[0], plan.on_map[i].layer_groups.size())
         most[1] = max(most[1], plan.on_map[i].bundles.size())
         most[2] = max(most[2], plan.on_map[i].spans.size())
     for axis in range(3):

@@ -166,33 +166,77 @@ cdef void write_results(const Visit* visit, Strips results, Py_ssize_t first_bin
               &bins)
 
 
-cdef void pool_bundle(const Visit* visit, Py_ssize_t z, Group bundle,
-                      Py_ssize_t span_index) noexcept nogil:
-    cdef const Loops* loops = visit.source.loops
+cdef void emit(const Visit* visit, Strips results, Py_ssize_t z, Py_ssize_t row,
+               Py_ssize_t span_index) noexcept nogil:
     cdef const Turn* turn = visit.turn
     cdef const Span* span = &turn.spans[span_index]
-    cdef Py_ssize_t row, done = 0, row_pitch = strips_per_row(visit) * turn.folded_pitch
+    if turn.level >= 0 and (visit.source.loops.divides or visit.source.loops.paired):
+        finish_results(visit, results, z, row, span_index)
+    write_results(visit, results, turn.first_bin + z * turn.bin_strides[0]
+                  + row * turn.bin_strides[1] + span.first * turn.bin_strides[2], span.count)
+
+
+cdef void pool_bundle(const Visit* visit, Extent layers, Py_ssize_t z, Group bundle,
+                      Py_ssize_t span_index, char* kept, const char* earlier) noexcept nogil:
+    """Emit the bins as layer `z` or else leave them in `kept`, merged with any `earlier` ones."""
+    cdef const Loops* loops = visit.source.loops
+    cdef const Turn* turn = visit.turn
+    cdef Py_ssize_t offset, done = 0, row_pitch = strips_per_row(visit) * turn.folded_pitch
     cdef Strips results
-    cdef char* folded = strip_in_place(visit, turn.layers[z], bundle, span)
+    cdef char* folded = strip_in_place(visit, layers, bundle, &turn.spans[span_index])
     if folded == NULL:
         folded = visit.scratch
-        fold_bundle(visit, turn.layers[z], bundle, span)
+        fold_bundle(visit, layers, bundle, &turn.spans[span_index])
     while done < bundle.count:
-        row = bundle.first + done
         results = pool_along(visit, folded + done * row_pitch,
                              min(turn.rows_at_once, bundle.count - done), span_index)
-        if turn.level >= 0 and (loops.divides or loops.paired):
-            finish_results(visit, results, z, row, span_index)
-        write_results(visit, results, turn.first_bin + z * turn.bin_strides[0]
-                      + row * turn.bin_strides[1] + span.first * turn.bin_strides[2], span.count)
+        offset = done * visit.planes * results.pitch
+        if kept == NULL:
+            emit(visit, results, z, bundle.first + done, span_index)
+        elif earlier == NULL:
+            memcpy(kept + offset, results.first, results.count * results.pitch)
+        else:
+            loops.merge_pairs(kept + offset, results.first, earlier + offset,
+                              results.count * results.pitch // loops.slot_bytes)
         done += turn.rows_at_once
+
+
+cdef void pool_layers(const Visit* visit, Group group, Group bundle,
+                      Py_ssize_t span_index) noexcept nogil:
+    """As fold_bundle builds overlapping rows from heads and tails, but from their pooled bins."""
+    cdef const Loops* loops = visit.source.loops
+    cdef const Turn* turn = visit.turn
+    cdef const Extent* layers = turn.layers.data()
+    if group.count == 1:
+        pool_bundle(visit, layers[group.first], group.first, bundle, span_index, NULL, NULL)
+        return
+    cdef Py_ssize_t i, done, rows, row_bytes = visit.planes * turn.result_pitch
+    cdef char* heads = visit.scratch + turn.layers_at
+    cdef char* tail = heads + group.count * turn.layer_pitch
+    cdef char* own
+    for i in range(group.count - 1, -1, -1):
+        own = heads + i * turn.layer_pitch
+        pool_bundle(visit, head_of(layers, group, group.first + i), 0, bundle, span_index, own,
+                    own + turn.layer_pitch if i + 1 < group.count else NULL)
+    for i in range(group.count):
+        own = heads + i * turn.layer_pitch
+        if i:
+            pool_bundle(visit, tail_of(layers, group, group.first + i), 0, bundle, span_index, tail,
+                        tail if i > 1 else NULL)
+            loops.merge_pairs(own, own, tail, bundle.count * row_bytes // loops.slot_bytes)
+        done = 0
+        while done < bundle.count:
+            rows = min(turn.rows_at_once, bundle.count - done)
+            emit(visit, Strips(own + done * row_bytes, rows * visit.planes, turn.result_pitch),
+                 group.first + i, bundle.first + done, span_index)
+            done += rows
 
 
 cdef void take_turn(const Visit* visit, Py_ssize_t region,
                     const Py_ssize_t* regions) noexcept nogil:
     """Pool the turn's part of a region. Each region has an even share of it along each axis."""
     cdef const Turn* turn = visit.turn
-    cdef Py_ssize_t[3] counts = [turn.layers.size(), turn.bundles.size(), turn.spans.size()]
+    cdef Py_ssize_t[3] counts = [turn.layer_groups.size(), turn.bundles.size(), turn.spans.size()]
     cdef Py_ssize_t[3] first, last
     cdef Py_ssize_t axis, z, y, x
     for axis in range(2, -1, -1):
@@ -204,7 +248,7 @@ cdef void take_turn(const Visit* visit, Py_ssize_t region,
     for z in range(first[0], last[0]):
         for y in range(first[1], last[1]):
             for x in range(first[2], last[2]):
-                pool_bundle(visit, z, turn.bundles[y], x)
+                pool_layers(visit, turn.layer_groups[z], turn.bundles[y], x)
 
 
 @cython.final

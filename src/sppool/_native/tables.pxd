@@ -16,7 +16,7 @@ from sppool._native.schedule cimport Job
 cdef class Boxes:
     cdef Pooling pooling
     cdef Py_ssize_t count
-    cdef const int64_t* rows     # of the output
+    cdef const int64_t* numbers  # of these boxes in the call, and so of their rows of output
     cdef vector[Extent] extents  # by box, then axis, then level; clipped to the map
     cdef Py_ssize_t per_axis[2]  # extents of one box
     cdef Extent hull[2]          # the rectangle that holds all boxes
@@ -29,7 +29,7 @@ cdef struct Choice:
 
 
 cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept
-# None if it would ask too much of quick sums.
+# None if it would ask too much of quick sums, or of memory.
 cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* output)
 
 

@@ -13,6 +13,7 @@ from sppool._native.maps cimport (PLANAR, Block, block_at, count_blocks, rows_of
 cdef enum:
     MAX_DOUBLINGS = 4
     MAX_TABLE_BYTES = 4 << 20  # of all tables, and again of one box's bins
+    MAX_OFFSETS = 1 << 20
     SAMPLED_BOXES = 8
     SPARE_SLOTS = 3  # that a transpose may write past the first table
 # Rough nanoseconds for a block. The more tables there are, the likelier a tap misses the cache.
@@ -110,6 +111,7 @@ cdef class TableJob(Job):
     cdef vector[Listed] listed  # by box, then level
     cdef vector[Divisor] divisors  # by box, then bin
     cdef double depth
+    cdef bint too_many_taps
 
     cdef int list_windows(self, const Extent* extents, Py_ssize_t count, int axis) except -1:
         """Return the taps of each. An entry lies at a row's offset plus a column's."""
@@ -119,7 +121,11 @@ cdef class TableJob(Job):
         cdef Py_ssize_t table_bytes = self.table_bytes * (1 if axis else self.doublings + 1)
         cdef Py_ssize_t i, first = self.offsets.size()
         cdef int64_t cell, stop
-        self.offsets.resize(first + count * taps, self.zero_at)
+        # The choice of tables rests on a few boxes, and others may be far larger.
+        self.too_many_taps |= first + count * taps > MAX_OFFSETS
+        if self.too_many_taps:
+            return taps
+        self.offsets.resize(first + count * taps, self.zero_at)  # so an empty bin is 0
         for i in range(count):
             cell, stop = extents[i].start, extents[i].stop
             doublings = doublings_within(stop - cell, self.doublings)
@@ -216,7 +222,7 @@ cdef class TableJob(Job):
         cdef Target target
         cdef Bins bins
         cdef Taps taps
-        block.outer = self.boxes.rows[box]
+        block.outer = self.boxes.numbers[box]
         for index in range(levels.size()):
             level, rows = &levels[0][index], &self.offsets[listed[index].first]
             taps = Taps(rows, rows + level.counts[1] * listed[index].row_taps, level.counts[1],
@@ -224,7 +230,7 @@ cdef class TableJob(Job):
             m.loops.merge_taps(tables + self.bins_at + level.first_bin * m.loops.slot_bytes, tables,
                                self.zero_at, &taps)
             target = target_of(m, &self.output, level, &block)
-            target.ahead = (self.boxes.rows[next_box] - block.outer) * self.output.row_stride
+            target.ahead = (self.boxes.numbers[next_box] - block.outer) * self.output.row_stride
             bins = Bins(&self.bin_slots[level.first_bin], NULL, level.bins)
             if m.loops.divides:
                 bins.divisors = &self.divisors[box * self.boxes.pooling.bins + level.first_bin]
@@ -257,8 +263,9 @@ cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* outpu
     cdef TableJob job = TableJob.__new__(TableJob)
     cdef Py_ssize_t i, slot_bytes = m.loops.slot_bytes, bins = boxes.pooling.bins
     job.boxes, job.map, job.output, job.doublings = boxes, m[0], output[0], choice.doublings
-    # The tables always have rows along W, however the map lies.
+    # The tables always have rows along W, so undo the Map's sorting of axes.
     for i in range(3):
+        job.map.axes[i], job.map.sizes[m.axes[i]] = i, m.sizes[i]
         job.map.strides[m.axes[i]] = m.strides[i]
     if m.memory == PLANAR and m.axes[2] != 2:
         job.map.staged, job.map.cell_stride = True, job.map.strides[2]
@@ -276,4 +283,4 @@ cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* outpu
     job.scratch_bytes += staging_bytes(&job.map, job.width * m.loops.lanes)
     job.nbytes = (boxes.extents.capacity() * sizeof(Extent) + job.offsets.capacity() * 4
                   + job.divisors.capacity() * sizeof(Divisor))
-    return job if job.depth <= m.loops.most_depth else None
+    return None if job.too_many_taps or job.depth > m.loops.most_depth else job

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from sppool import _checks
 from sppool._checks import Levels
-from sppool._layout import LAYOUTS_BY_NDIM, Layout
+from sppool._layout import LAYOUTS_BY_NDIM
 from sppool._pyramid import Order, check_options
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme
 from sppool.torch._eager import can_pool_eagerly, pool_eagerly
-from sppool.torch._operators import SPP, name_scheme
+from sppool.torch._operators import name_scheme
+from sppool.torch._traced import pool_traced
 
 __all__ = ["SpatialPyramidPooling"]
 
@@ -21,7 +22,9 @@ __all__ = ["SpatialPyramidPooling"]
 class SpatialPyramidPooling(torch.nn.Module):
     """Pools tensors as `sppool.spp` pools arrays, with gradients. It exports to ONNX.
 
-    Without a `layout`, a tensor is (N, C, *spatial), with one to three spatial axes.
+    Without a `layout`, a tensor is (N, C, *spatial), with one to three spatial axes. Items of a
+    list may lack the N axis, so with three or four axes they are (C, H, W) or (N, C, H, W). A list
+    of volumes, or of batches of sequences, needs a `layout`.
 
     >>> SpatialPyramidPooling((4, 2, 1))(torch.ones(8, 3, 9, 55)).shape
     torch.Size([8, 63])
@@ -39,16 +42,14 @@ class SpatialPyramidPooling(torch.nn.Module):
         layout: str | None = None,
     ) -> None:
         super().__init__()
-        listed = _checks.listed_levels(levels)
-        named = LAYOUTS_BY_NDIM.get(_ndim_of(listed) or 1) if layout is None else layout
-        grids = check_options(levels, named, reduce, scheme, order).grids
-        self.levels = tuple(
-            grid if _checks.has_items(bins) else grid[0]
-            for bins, grid in zip(listed, grids, strict=True)
-        )
+        self.levels = levels
+        named = LAYOUTS_BY_NDIM[_ndim_of(self.levels) or 1] if layout is None else layout
+        check_options(self.levels, named, reduce, scheme, order)
         self.reduce, self.scheme, self.order, self.layout = reduce, scheme, order, layout
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "levels":
+            value = _plain_levels(value)
         super().__setattr__(name, value)
         if name == "scheme":
             self._scheme_name, self._named_scheme = name_scheme(value)
@@ -72,16 +73,15 @@ def _ndim_of(levels: Any) -> int | None:
     return next((len(bins) for bins in levels if _checks.has_items(bins)), None)
 
 
-def _pool(
-    x: Any,
-    sizes: Any,
-    mask: Any,
-    levels: Any,
-    layout: str | None,
-    reduce: str,
-    scheme: str,
-    order: str,
-) -> Tensor:
+def _plain_levels(levels: Levels) -> tuple[int | tuple[int, ...], ...]:
+    """Checked integers, or tuples of them. An integer serves any number of axes."""
+    listed = _checks.listed_levels(levels)
+    grids = _checks.grids(listed, min(_ndim_of(listed) or 1, 3))
+    pairs = zip(listed, grids, strict=True)
+    return tuple(grid if _checks.has_items(bins) else grid[0] for bins, grid in pairs)
+
+
+def _pool(x: Any, sizes: Any, mask: Any, levels: Any, layout: str | None, *options: str) -> Tensor:
     if isinstance(x, Tensor) and x.is_nested:
         layout, x = layout or _plain_layout(x.dim()), x.unbind()
     is_list = isinstance(x, list | tuple)
@@ -92,28 +92,8 @@ def _pool(
         ndim = _ndim_of(levels) or {2: 1, 5: 3}.get(tensors[0].dim(), 2)
         layout = LAYOUTS_BY_NDIM[ndim]
     layout = layout or _plain_layout(x.dim())
-    if can_pool_eagerly(tensors):
-        return pool_eagerly(tensors, is_list, sizes, mask, levels, layout, reduce, scheme, order)
-    if not is_list:
-        return _call_operator(x, sizes, mask, levels, layout, reduce, scheme, order)
-    if sizes is not None or mask is not None:
-        raise TypeError("here sizes and mask describe one padded tensor; crop the items of a list")
-    bare = layout.upper().replace("N", "")
-    batched = layout if len(layout) > len(bare) else "N" + bare
-    rows = [
-        _call_operator(
-            item,
-            None,
-            None,
-            levels,
-            bare if item.dim() == len(bare) else batched,
-            reduce,
-            scheme,
-            order,
-        )
-        for item in tensors
-    ]
-    return torch.vstack(rows)
+    pool = pool_eagerly if can_pool_eagerly(tensors) else pool_traced
+    return pool(tensors, is_list, sizes, mask, layout, levels, *options)
 
 
 torch.fx.wrap("_pool")  # so that a symbolic trace has one node for the layer
@@ -133,33 +113,11 @@ def _check_tensors(tensors: list[Any]) -> None:
     for x in tensors:
         if not isinstance(x, Tensor):
             raise TypeError(f"x holds a {type(x).__name__}; pass tensors, or use sppool.spp")
+        if x.dtype != tensors[0].dtype:
+            raise TypeError(f"x holds {tensors[0].dtype} and {x.dtype}; convert all to one dtype")
         if x.is_quantized:
             raise TypeError("x is quantised; pass x.dequantize(), or put a DeQuantStub before this")
         if x.layout != torch.strided:
             raise TypeError(f"x has layout {x.layout}; pass x.to_dense()")
         if x.is_complex() or (x.is_floating_point() and x.itemsize == 1):
             raise TypeError(f"x has dtype {x.dtype}, which cannot be pooled; convert it to float32")
-
-
-def _call_operator(
-    x: Tensor, sizes: Any, mask: Any, levels: Any, layout: str, reduce: str, scheme: str, order: str
-) -> Tensor:
-    """The operator takes (N, C, *spatial), and the grids of all levels end to end."""
-    axes = Layout(layout.upper())
-    axes.shape_of(tuple(x.shape))
-    counts: list[int] = []
-    for bins in levels:
-        if isinstance(bins, tuple) and len(bins) != axes.ndim:
-            raise ValueError(f"levels has {bins}, but x has {axes.ndim} spatial axes")
-        counts += bins if isinstance(bins, tuple) else [bins] * axes.ndim
-    if not axes.standard:
-        x = x[axes.new_axes].permute(axes.order)
-    if sizes is not None and not isinstance(sizes, Tensor):
-        sizes = torch.as_tensor(sizes)
-    if mask is not None:
-        mask = mask if isinstance(mask, Tensor) else torch.as_tensor(mask)
-        mask = mask[None] if not axes.batched and mask.dim() == axes.ndim else mask
-        if mask.dim() == axes.ndim + 1:  # if not, the operator says what it needs
-            mask = mask.permute(0, *[1 + axes.stored.index(axis) for axis in range(axes.ndim)])
-    y: Tensor = SPP(x, counts, reduce, scheme, order, sizes, mask)
-    return y if axes.batched else y[0]

@@ -24,19 +24,13 @@ def _named_pyramid(*options: Any) -> Pyramid:
 
 
 def pool_eagerly(
-    tensors: list[Tensor],
-    is_list: bool,
-    sizes: Any,
-    mask: Any,
-    levels: Any,
-    layout: str,
-    reduce: str,
-    scheme: str,
-    order: str,
+    tensors: list[Tensor], is_list: bool, sizes: Any, mask: Any, layout: str, *options: Any
 ) -> Tensor:
+    """`options` are the levels, reduce, the scheme's name and order."""
+    levels, reduce, scheme, order = options
     laid = scheme_named(scheme)
     # The layer has checked its levels, so that equal ones are the same.
-    find = _named_pyramid if laid is scheme and type(levels) is tuple else get_pyramid
+    find = _named_pyramid if laid is scheme else get_pyramid
     pyramid = find(levels, layout, reduce, laid, order)
     batch = _kernel.collect(tensors, is_list, pyramid, sizes, mask)
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):

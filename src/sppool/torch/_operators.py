@@ -52,6 +52,10 @@ def is_transformed(x: Tensor) -> bool:
     )
 
 
+def is_jit_tracing() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 def has_values(x: Tensor) -> bool:
     """As opposed to a tensor that is being traced, or batched, or is on the meta device."""
     if type(x) not in (Tensor, torch.nn.Parameter) or torch.overrides.has_torch_function((x,)):
@@ -60,7 +64,7 @@ def has_values(x: Tensor) -> bool:
         x.data_ptr()
     except RuntimeError:
         return False
-    return not x.is_meta and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    return not x.is_meta and not is_jit_tracing()
 
 
 def _pyramid(x: Tensor, counts: Sequence[int], reduce: str, scheme: str, order: str) -> Pyramid:
@@ -79,7 +83,9 @@ def _checked_crops(x: Tensor, pyramid: Pyramid, sizes: Any, mask: Any) -> Array 
         if type(given) is not Tensor or given.is_meta:
             return None
         try:  # under a transform, a tensor gives its values only as a list
-            padding[index] = given.tolist() if is_transformed(given) else given.cpu()
+            padding[index] = (
+                np.reshape(given.tolist(), given.shape) if is_transformed(given) else given.cpu()
+            )
         except RuntimeError:  # and under vmap, not at all
             return None
     return _batch.collect(np.broadcast_to(0, tuple(x.shape)), pyramid, *padding).crops
@@ -99,7 +105,7 @@ def in_tensor_form(
     )
 
 
-def _spp(
+def choose_form(
     x: Tensor,
     counts: Sequence[int],
     reduce: str,
@@ -185,7 +191,7 @@ _library.define(f"pool(Tensor x, {_OPTIONS}, Tensor? sizes, Tensor? mask) -> Ten
 _library.define(f"spp_backward(Tensor x, Tensor grad, {_OPTIONS}, {_PADDING}) -> Tensor")
 SPP, POOL = torch.ops.sppool.spp.default, torch.ops.sppool.pool.default
 SPP_BACKWARD = torch.ops.sppool.spp_backward.default
-_library.impl(SPP, _spp, "CompositeImplicitAutograd")  # that is, in terms of other operators
+_library.impl(SPP, choose_form, "CompositeImplicitAutograd")  # that is, in terms of other operators
 _library.impl(POOL, _pool, "CPU")
 _library.impl(SPP_BACKWARD, _backward, "CPU")
 torch.library.register_vmap(SPP, _batched_spp, lib=_library)

@@ -50,11 +50,13 @@ def _taps(starts: Any, stops: Any, kernel: Any, offsets: Any) -> Taps:
     return Taps(choose(cells < last, cells, last), sizes)
 
 
-@functools.lru_cache(64)
 def _fixed_taps(size: int, bins: int, scheme: Scheme) -> Taps:
     starts, stops = np.transpose(_geometry.edges(size, bins, scheme))[:, None, :, None]
     kernel = _geometry.solve(size, bins, scheme).kernel if counts_padding(scheme) else None
     return _taps(starts, stops, kernel, np.arange((stops - starts).max()))
+
+
+_named_taps = functools.lru_cache(64)(_fixed_taps)  # it would keep a custom scheme alive
 
 
 class Pooler:
@@ -62,17 +64,19 @@ class Pooler:
 
     def __init__(self, x: Tensor, pyramid: Pyramid, extents: list[Extent] | None) -> None:
         self.pyramid, self.device, self.is_cropped = pyramid, x.device, extents is not None
+        self.is_eager = type(x) is Tensor
         self.sizes: list[Any] = list(x.shape[2:])
         self.extents = extents or [Extent(0, self._length(size)) for size in self.sizes]
         self.refused: list[Tensor] = []
         self.taps = [list(map(self._lay, range(len(grid)), grid)) for grid in pyramid.grids]
 
     def _length(self, size: Any) -> Whole:
-        if type(size) is int:
+        """An integer if the taps can be constants, which a graph may not be able to hold."""
+        if type(size) is int and self.is_eager:
             return size
         if not callable(self.pyramid.scheme):
             return torch.zeros((1, 1, 1), dtype=torch.int64, device=self.device) + size
-        if torch.onnx.is_in_onnx_export():
+        if type(size) is not int and torch.onnx.is_in_onnx_export():
             raise ValueError(
                 "a custom scheme is a Python function, so it exports to ONNX only at a fixed size; "
                 "leave the spatial axes out of dynamic_shapes, or use a named scheme"
@@ -84,20 +88,22 @@ class Pooler:
         scheme, (start, length) = self.pyramid.scheme, self.extents[axis]
         if type(length) is int:
             self.pyramid.lay_axis(axis, length)  # which says what is wrong, if anything
+        elif type(self.sizes[axis]) is int and not self.is_cropped:
+            self.pyramid.lay_axis(axis, self.sizes[axis])
         else:
             self.refused.append(length < 1)
+            length = length.clamp(min=1)
+            if scheme not in TOTAL_SCHEMES:
+                self.refused += faults(length, bins, str(scheme)).values()
         if bins == 1 and not self.is_cropped and not callable(scheme):
             return None
         if type(length) is int:
-            fixed = _fixed_taps(length, bins, scheme)
+            fixed = (_fixed_taps if callable(scheme) else _named_taps)(length, bins, scheme)
             return Taps(*[torch.as_tensor(part, device=self.device) for part in fixed])
 
-        name, length = str(scheme), length.clamp(min=1)
-        if name not in TOTAL_SCHEMES:
-            self.refused += faults(length, bins, name).values()
-        laid = ruler(length, bins, name)
+        laid = ruler(length, bins, str(scheme))
         starts, stops = laid.edges(torch.arange(bins, device=self.device)[:, None], length)
-        longest = longest_bin(self.sizes[axis], bins, name, or_smaller=self.is_cropped)
+        longest = longest_bin(self.sizes[axis], bins, str(scheme), or_smaller=self.is_cropped)
         offsets = torch.arange(longest, device=self.device)
         taps = _taps(starts, stops, laid.length if counts_padding(scheme) else None, offsets)
         cells = (taps.cells + start).clamp(min=0).clamp(max=self.sizes[axis] - 1)
@@ -119,7 +125,10 @@ class Pooler:
             level = x
             for axis, taps in enumerate(axes, start=1):
                 if taps is None:
-                    level = (level / level.shape[axis]).sum(axis, keepdim=True)
+                    # Not the level's own shape: an exporter may take that for a constant 1.
+                    length = self.extents[axis - 1].length
+                    length = length if type(length) is int else length.reshape(()).to(x.dtype)
+                    level = (level / length).sum(axis, keepdim=True)
                     continue
                 before, after = (None,) * (axis - 1), (None,) * (x.dim() - axis - 1)
                 sizes = taps.sizes[(slice(None), *before, ..., *after)].to(x.dtype)
@@ -227,7 +236,8 @@ def pool_in_operators(
     summed = torch.promote_types(dtype, torch.float32)
     # Gradients of 16-bit floats are added up in float32 too.
     widens = pyramid.reduction.averages or (for_gradient and x.is_floating_point())
-    cells = x.movedim(1, -1).contiguous().to(summed if widens else dtype)
+    compared = torch.int32 if dtype in (torch.int16, torch.uint16) else dtype  # as ONNX lacks these
+    cells = x.movedim(1, -1).contiguous().to(summed if widens else compared)
     y = _reduce(cells, pooler, for_gradient).to(dtype)
     if checked or not pooler.refused:
         return y
