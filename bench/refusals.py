@@ -18,11 +18,12 @@ EXPECTED_ERRORS = {
     "PyTorch": [
         r"not implemented for '(Half|BFloat16|Byte|Char|Short|Int|Long)'",
         r"pad should be at most half of effective kernel size",
-        r"smaller than kernel size",
+        r"input_width <= std::numeric_limits<integer_t>::max",  # uint8 with channels last
     ],
     "ONNX Runtime": [
         r"Type 'tensor\(\w+\)' of input parameter .* is invalid",
         r"Could not find an implementation for",
+        r"\(MaxRoiPool\) bound to different types",
     ],
 }
 

@@ -57,8 +57,8 @@ struct Target {
     char* gradient;   // cell 0 of the gradient that an argmax adds to
 };
 
-// How to reach one vector of ranges. If they are narrow and close together, permutes pick `taps`
-// cells of each from `windows` pairs of vectors that start at `base`. If not, `taps` is 0.
+// How to reach one vector of ranges. The longest has `taps` cells. If they are narrow and close
+// together, permutes pick them from `windows` pairs of vectors from `base` on. If not, that is 0.
 struct Reach {
     int32_t base, taps, windows;
 };
@@ -95,7 +95,7 @@ struct Loops {
     bool idempotent;  // merging a cell twice changes nothing
     bool divides;
     bool plain;       // a cell is a partial result as it is, so a row of cells is a strip
-    bool permutes;    // whether a Reach may have taps
+    bool permutes;    // whether a Reach may have windows
     // Quick sums may overflow, and are accurate only for so many cells, added in a tree so deep.
     bool quick;
     double most_cells, most_depth;

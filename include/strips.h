@@ -82,15 +82,20 @@ INLINE Slot<R> merge_range(const char* cells, Index<typename R::Work> width) {
     return merged;
 }
 
-// Returns lanes / COUNT partial results for each of COUNT ranges.
-template <class R, int COUNT>
+// Returns lanes / COUNT partial results for each of COUNT ranges. If SHORT, each fits a vector.
+template <class R, bool SHORT, int COUNT = LANES<typename R::Work>>
 INLINE Slot<R> merge_wide(const char* cells, const int32_t* starts, const int32_t* widths) {
-    constexpr int L = LANES<typename R::Work>, HALF = COUNT / 2;
-    if constexpr (COUNT == 1) {
-        return merge_range<R>(cells + *starts * sizeof(typename R::Work), *widths);
-    } else {
-        auto a = merge_wide<R, HALF>(cells, starts, widths), b = merge_wide<R, HALF>(cells, starts + HALF, widths + HALF);
+    using Work = typename R::Work;
+    constexpr int L = LANES<Work>, HALF = COUNT / 2;
+    if constexpr (COUNT > 1) {
+        auto a = merge_wide<R, SHORT, HALF>(cells, starts, widths);
+        auto b = merge_wide<R, SHORT, HALF>(cells, starts + HALF, widths + HALF);
         return merge<R>(shuffle<L, Unzip<1, 0>>(a, b), shuffle<L, Unzip<1, 1>>(a, b));
+    } else {
+        cells += *starts * sizeof(Work);
+        prefetch_ahead(cells, STRIP_AHEAD);
+        if constexpr (SHORT) return select(lane_numbers<Work>() < Index<Work>(*widths), load_strip<Work>(cells), R::neutral());
+        else return merge_range<R>(cells, *widths);
     }
 }
 
@@ -104,9 +109,9 @@ void merge_ranges(const Strips* results, const Strips* strips, const Ranges* lis
     Strips to = *results;
     for (ptrdiff_t first = 0; first < ranges.count; first += L, to.first += sizeof(Slot<R>)) {
         const int32_t *starts = ranges.starts + first, *widths = ranges.widths + first;
+        const Reach reach = ranges.reaches[first / L];
         if constexpr (PERMUTES && L > 1) {
-            const Reach reach = ranges.reaches[first / L];
-            if (reach.taps) {
+            if (reach.windows) {
                 if (reach.windows == 1 && reach.taps == 1) merge_narrow<R, 1, 1>(to, from, starts, widths, reach);
                 else if (reach.windows == 1 && reach.taps == 2) merge_narrow<R, 1, 2>(to, from, starts, widths, reach);
                 else if (reach.windows == 1) merge_narrow<R, 1, 0>(to, from, starts, widths, reach);
@@ -115,8 +120,11 @@ void merge_ranges(const Strips* results, const Strips* strips, const Ranges* lis
                 continue;
             }
         }
-        for (ptrdiff_t i = 0; i < from.count; i++)
-            put_strip<Work>(to.first + i * to.pitch, merge_wide<R, L>(from.first + i * from.pitch, starts, widths));
+        for (ptrdiff_t i = 0; i < from.count; i++) {
+            const char* cells = from.first + i * from.pitch;
+            if (reach.taps <= L) put_strip<Work>(to.first + i * to.pitch, merge_wide<R, true>(cells, starts, widths));
+            else put_strip<Work>(to.first + i * to.pitch, merge_wide<R, false>(cells, starts, widths));
+        }
     }
 }
 

@@ -33,6 +33,26 @@ class Reached(NamedTuple):
 
 
 def _reached(options: Options, bins: int, crop: Sequence[int], tile: range) -> Reached:
+    """All tiles of a row or column share this, so it is cached."""
+    key = pyramid_for(options).pooling, bins, *crop, tile
+    reached: Reached | None = _native.recall(key)
+    if reached is None:
+        reached = _find_reached(options, bins, crop, tile)
+        _native.remember(key, reached, 1024 + 2 * reached.edges.nbytes)
+    return reached
+
+
+def _axis_of(size: int, levels: Sequence[Reached]) -> _native.Axis:
+    """Tiles with equal edges share one axis, and so one plan."""
+    key = size, *[level.edges.tobytes() for level in levels]
+    axis: _native.Axis | None = _native.recall(key)
+    if axis is None:
+        axis = listed_axis(size, [level.edges for level in levels])
+        _native.remember(key, axis, 2 * axis.nbytes)
+    return axis
+
+
+def _find_reached(options: Options, bins: int, crop: Sequence[int], tile: range) -> Reached:
     size = crop[1] - crop[0]
     if callable(options.scheme):
         starts, stops = np.transpose(_geometry.edges(size, bins, options.scheme))
@@ -88,7 +108,7 @@ def _pool_parts(
     grids = tuple(tuple(len(axis.bins) for axis in axes) for axes in levels)
     layout = "NC" + "DHW"[: tile.ndim - 2]
     laid = [
-        {size: listed_axis(size, [axis.edges for axis in along])}
+        {size: _axis_of(size, along)}
         for size, along in zip(tile.shape[2:], zip(*levels, strict=True), strict=True)
     ]
 

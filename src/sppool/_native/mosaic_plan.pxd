@@ -12,7 +12,8 @@ from sppool._native.program cimport Cuts, Program
 
 
 cdef enum:
-    COUNTED_OUTER = 16  # more samples than this do not change a plan
+    COUNTED_OUTER = 16      # more samples than this do not change a plan
+    LEAST_STRIP_BAND = 512  # cells that repay a call of `fold`
 
 
 cpdef enum Walk:

@@ -10,8 +10,7 @@ from sppool._native.program cimport write_program
 cdef enum:
     MAX_SMALL_PLANE = 3000      # cells, up to which BANDS beats STRIPS
     MAX_BANDED_PLANE = 1 << 14  # cells, for BANDS and RUNS
-    LEAST_STRIP_BAND = 512      # cells that repay a call of `fold`
-    LEAST_STRIP_ROW = 192       # bytes that do
+    LEAST_STRIP_ROW = 192       # bytes that repay a call of `fold`
     LEAST_RUN_VECTORS = 3       # in a piece, for RUNS
     MAX_SPAN = 2048             # cells of a strip
     WRAP_PER_BAND = 64          # cells of strip for each LEAST_STRIP_BAND of a wide piece

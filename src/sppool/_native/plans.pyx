@@ -9,9 +9,9 @@ from sppool._native.cache cimport recall, remember
 from sppool._native.loops cimport ceil_div
 from sppool._native.maps cimport PLANAR, describe, length_of
 from sppool._native.mosaic cimport mosaic_job, mosaic_nbytes
-from sppool._native.mosaic_plan cimport (BANDS, COUNTED_OUTER, PIECES, ROWS, RUNS, Walk,
-                                         choose_walk, complete_plan, count_pieces, cut_map,
-                                         length_along)
+from sppool._native.mosaic_plan cimport (BANDS, COUNTED_OUTER, LEAST_STRIP_BAND, PIECES, ROWS,
+                                         RUNS, Walk, choose_walk, complete_plan, count_pieces,
+                                         cut_map, length_along)
 from sppool._native.row_plan cimport estimate_rows, plan_rows
 from sppool._native.rows cimport row_job
 
@@ -21,6 +21,8 @@ cdef enum:
     MAX_MOSAIC_BINS = 1 << 13
     MAX_MOSAIC_PIECES = 1 << 14
     MAX_MOSAIC_MERGES = 1 << 17
+    WRAPPED_COLUMNS = 128  # about, in the strip of a wide piece
+    STRIP_PASSES = 2       # over its columns, where the other walks make one
     ALL_WALKS = -1
 # Rough nanoseconds, on the scale of estimate_rows.
 cdef double WORK_PER_BYTE = 0.012, WORK_PER_STAGED_CELL = 0.3
@@ -63,7 +65,8 @@ cdef bint mosaic_wins(MosaicPlan plan, Walk walk, Pooling pooling, const Map* m,
     if not allowed_walks & 1 << ROWS or plan.cells == 0:
         return True
     cdef double bands = plan.pieces[0] * plan.pieces[1], slots = count_pieces(plan)
-    cdef double vectors = ceil_div(m.planes, m.loops.lanes), columns = bands * length_along(plan, 2)
+    cdef double vectors = ceil_div(m.planes, m.loops.lanes), width = length_along(plan, 2)
+    cdef double columns = bands * width
     if walk == BANDS:
         slots = columns
     elif walk == RUNS:
@@ -73,7 +76,9 @@ cdef bint mosaic_wins(MosaicPlan plan, Walk walk, Pooling pooling, const Map* m,
         columns = plan.cells * WORK_PER_MERGE * (1 - m.planes / vectors / m.loops.lanes)
     else:
         folds = bands * (m.planes if m.memory == PLANAR else 1)
-        columns = min(columns, 4 * m.loops.lanes * slots + plan.cells / 512)
+        if width >= LEAST_STRIP_BAND * plan.pieces[2]:  # its pieces are wrapped
+            columns = min(columns, WRAPPED_COLUMNS * slots)
+        columns *= STRIP_PASSES
     cdef double per_cell = WORK_PER_BYTE * m.itemsize + WORK_PER_STAGED_CELL * m.staged
     cdef double work = per_cell * plan.cells * m.planes + WORK_PER_FOLD * folds + vectors * (
         WORK_PER_COLUMN * columns + WORK_PER_MERGE * merges + WORK_PER_BIN * pooling.bins)

@@ -123,7 +123,7 @@ cdef double add_reaches(RangeList* ranges, const Loops* loops) except -1:
             ranges.reaches.push_back(Reach(base, taps, windows))
             depth = max(depth, taps - 1)
         else:
-            ranges.reaches.push_back(Reach(0, 0, 0))
+            ranges.reaches.push_back(Reach(0, taps, 0))
             # Vectors are merged four at a time, and then their lanes in a tree.
             depth = max(depth, taps // (4 * lanes) + min(taps // lanes, 2) + log2(lanes))
     return depth
