@@ -25,6 +25,7 @@ EXPECTED_ERRORS = {
         r"Could not find an implementation for",
         r"\(MaxRoiPool\) bound to different types",
     ],
+    "OpenVINO": [r"MaxRoiPool operator only supports float"],
 }
 
 
