@@ -23,7 +23,7 @@ def words(seconds):
 
 def draw(rows):
     times = {row["case"]: row["seconds"] for row in rows if row["threads"] == 1}
-    figure, panels = plt.subplots(3, 2, figsize=(10, 6), layout="constrained")
+    figure, panels = plt.subplots(3, 2, figsize=(10, 6.6), layout="constrained")
     for ax, (case, title) in zip(panels.flat, CASES.items(), strict=True):
         seconds = times[case]
         peers = [name for name in seconds if not name.startswith(("sppool", "floor"))]
@@ -34,7 +34,7 @@ def draw(rows):
         ax.set(
             xlim=(0, 1.25 * max(values)), ylim=(SHOWN_PEERS + 0.5, -0.5), xticks=[], frame_on=False
         )
-        ax.set_title(title.replace("\n", ": "), fontsize=10, fontweight="bold")
+        ax.set_title(title, loc="left", fontsize=10, fontweight="bold")
         ax.tick_params(left=False)
     figure.suptitle("Time on one thread, against the fastest peers. Shorter is faster.")
     return figure

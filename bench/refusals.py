@@ -25,7 +25,7 @@ EXPECTED_ERRORS = {
         r"Could not find an implementation for",
         r"\(MaxRoiPool\) bound to different types",
     ],
-    "OpenVINO": [r"MaxRoiPool operator only supports float"],
+    "OpenVINO": [r"MaxRoiPool operator only supports float", r"ROIs is expected to be a floating"],
 }
 
 

@@ -118,7 +118,8 @@ def test_importing(notes, tmp_path):
     command = [sys.executable, "-X", "importtime", "-c", "import numpy, sppool"]
     environment = {"PYTHONPYCACHEPREFIX": str(tmp_path)}  # compiled once, as pip does it
     runs = [
-        subprocess.run(command, env=environment, capture_output=True, text=True) for _ in range(9)
+        subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        for _ in range(9)
     ]
     times = [int(re.findall(r"(\d+) \| sppool$", run.stderr, re.MULTILINE)[0]) for run in runs]
     notes.append(f"import sppool, after numpy: {statistics.median(times) / 1000:.1f} ms")
@@ -150,4 +151,29 @@ def test_between_session_runs(notes, shape):
     notes.append(
         f"between session.run calls, {shape}: default threads take {ratios[0]:.2f} of one thread's"
         f" time to pool, and {ratios[1]:.2f} in all"
+    )
+
+
+BUSY_WORKER = """
+import time, numpy, sppool
+from sppool._native import hook
+x, calls, stop = numpy.ones((32, 512, 14, 14), "f4"), 0, time.perf_counter() + 2
+with hook.forced(resting={}):
+    while time.perf_counter() < stop:
+        sppool.spp(x)
+        calls += 1
+print(calls)
+"""
+
+
+def test_a_worker_process_on_every_core(notes):
+    """The reason why a team that loses time rests."""
+    calls = {}
+    for resting in True, False:
+        command = [sys.executable, "-c", BUSY_WORKER.format(resting)]
+        cores = range(sppool.info()["threads"])
+        workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in cores]
+        calls[resting] = sum(int(worker.communicate()[0]) for worker in workers)
+    notes.append(
+        f"a worker on every core: resting gives {calls[True] / calls[False]:.1f}x the calls"
     )
