@@ -38,10 +38,13 @@ def test_a_box_inside_the_map_is_its_crop(count):
     for reduce in "max", "mean":
         expected = sppool.spp(crops, (6, 3, 2, 1), scheme="adaptive", reduce=reduce)
         actual = sppool.spp_regions(x, boxes, reduce=reduce)
-        magnitude = sppool.spp_regions(abs(x), boxes, reduce="mean") * (reduce == "mean")
-        assert np.isclose(
-            actual, expected, 0, 2e-6 * np.nan_to_num(magnitude), equal_nan=True
-        ).all()
+        magnitude = sppool.spp_regions(abs(x), boxes, reduce="mean")
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(actual[~finite], expected[~finite])
+        if reduce == "max":
+            np.testing.assert_array_equal(actual, expected)
+        else:
+            assert (abs(actual[finite] - expected[finite]) <= 2e-6 * magnitude[finite]).all()
 
 
 def test_a_map_too_large_for_tables():
