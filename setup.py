@@ -78,7 +78,8 @@ class BuildExt(build_ext):
             openmp, openmp_link = ["/openmp"], []
             self.compiler.initialize()
         else:
-            flags, optimise = ["-std=c++17", "-g0", "-fvisibility=hidden"], ["-O3"]
+            # conda's Python asks for link-time optimisation, which takes minutes and gains nothing.
+            flags, optimise = ["-std=c++17", "-g0", "-fvisibility=hidden", "-fno-lto"], ["-O3"]
             openmp = openmp_link = ["-fopenmp"]
         if not self.builds(USES_OPENMP, openmp, openmp_link):
             print(NO_OPENMP, file=sys.stderr)

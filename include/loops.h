@@ -75,10 +75,11 @@ struct Strips {
     ptrdiff_t count, pitch;
 };
 
-// One level of a box. Along each axis, every bin has the same number of `taps` into the tables.
+// One level of a box, along one axis. Every bin has as many taps, which are offsets into the tables.
 struct Taps {
-    const uint32_t *rows, *columns;
-    int32_t height, width, row_taps, column_taps;
+    const uint32_t* offsets;
+    const double* widths;  // of the bins, for a mean
+    int32_t bins, per_bin;
 };
 
 // No call of `fold` merges more rows than this, so that narrow integer sums cannot overflow.
@@ -109,7 +110,7 @@ struct Loops {
     void (*merge_runs)(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths,
                        ptrdiff_t count);
     void (*merge_pairs)(char* to, const char* a, const char* b, ptrdiff_t slots);
-    void (*merge_taps)(char* to, const char* tables, uint32_t zero, const Taps*);
+    void (*merge_taps)(char* to, const char* tables, uint32_t zero, const Taps* rows, const Taps* columns);
     void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, const StepRun*);
     // strips.h
     void (*separate)(const Strips* to, const char* from, ptrdiff_t pixels, ptrdiff_t pixel_cells);

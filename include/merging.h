@@ -40,37 +40,43 @@ void merge_pairs(char* to, const char* a, const char* b, ptrdiff_t slots) {
         put_strip<Work>(to + at, merge<R>(load_strip<Work>(a + at), load_strip<Work>(b + at)));
 }
 
-// Counts that are 0 here are those of `taps`.
+// Counts that are 0 here are those of `rows` and `columns`.
 template <class R, int ROW_TAPS, int COLUMN_TAPS>
-INLINE void merge_counted_taps(char* to, const char* tables, uint32_t zero, const Taps& taps) {
-    const int row_taps = ROW_TAPS ? ROW_TAPS : taps.row_taps;
-    const int column_taps = COLUMN_TAPS ? COLUMN_TAPS : taps.column_taps;
+INLINE void merge_counted_taps(char* to, const char* tables, uint32_t zero, Taps rows, Taps columns) {
+    using Sum = First<typename R::Work>;
+    const int row_taps = ROW_TAPS ? ROW_TAPS : rows.per_bin;
+    const int column_taps = COLUMN_TAPS ? COLUMN_TAPS : columns.per_bin;
     auto entry = [&](uint32_t offset) { return load<Slot<R>>(tables + (offset < zero ? offset : zero)); };
-    auto merge_row = [&](uint32_t row, const uint32_t* columns) {
-        Slot<R> merged = entry(row + columns[0]);
-        for (int i = 1; i < column_taps; i++) merged = merge<R>(merged, entry(row + columns[i]));
+    auto merge_row = [&](uint32_t row, const uint32_t* offsets) {
+        Slot<R> merged = entry(row + offsets[0]);
+        for (int i = 1; i < column_taps; i++) merged = merge<R>(merged, entry(row + offsets[i]));
         return merged;
     };
-    const uint32_t* rows = taps.rows;
-    for (int y = 0; y < taps.height; y++, rows += row_taps) {
-        const uint32_t* columns = taps.columns;
-        for (int x = 0; x < taps.width; x++, columns += column_taps, to += sizeof(Slot<R>)) {
-            Slot<R> merged = merge_row(rows[0], columns);
-            for (int i = 1; i < row_taps; i++) merged = merge<R>(merged, merge_row(rows[i], columns));
-            put(to, merged);
+    for (int y = 0; y < rows.bins; y++, rows.offsets += row_taps) {
+        const uint32_t* offsets = columns.offsets;
+        for (int x = 0; x < columns.bins; x++, offsets += column_taps, to += sizeof(Slot<R>)) {
+            Slot<R> merged = merge_row(rows.offsets[0], offsets);
+            for (int i = 1; i < row_taps; i++) merged = merge<R>(merged, merge_row(rows.offsets[i], offsets));
+            if constexpr (R::DIVIDES) {
+                Sum cells = Sum(rows.widths[y] * columns.widths[x]);
+                put(to, R::finish(merged, cells, cells));
+            } else {
+                put(to, merged);
+            }
         }
     }
 }
 
-// Builds a level of a box. A tap at or past `zero`, where the tables end in zeros, reads those.
+// Builds a level of a box, as slots that can be stored without divisors. A tap at or past `zero`,
+// where the tables end in zeros, reads those.
 template <class R>
-void merge_taps(char* to, const char* tables, uint32_t zero, const Taps* level) {
-    const Taps taps = *level;
-    if (taps.row_taps == 2 && taps.column_taps == 2) merge_counted_taps<R, 2, 2>(to, tables, zero, taps);
-    else if (taps.column_taps == 1) merge_counted_taps<R, 0, 1>(to, tables, zero, taps);
-    else if (taps.column_taps == 2) merge_counted_taps<R, 0, 2>(to, tables, zero, taps);
-    else if (taps.column_taps == 3) merge_counted_taps<R, 0, 3>(to, tables, zero, taps);
-    else merge_counted_taps<R, 0, 0>(to, tables, zero, taps);
+void merge_taps(char* to, const char* tables, uint32_t zero, const Taps* rows, const Taps* columns) {
+    const int taps = columns->per_bin;
+    if (taps == 2 && rows->per_bin == 2) merge_counted_taps<R, 2, 2>(to, tables, zero, *rows, *columns);
+    else if (taps == 1) merge_counted_taps<R, 0, 1>(to, tables, zero, *rows, *columns);
+    else if (taps == 2) merge_counted_taps<R, 0, 2>(to, tables, zero, *rows, *columns);
+    else if (taps == 3) merge_counted_taps<R, 0, 3>(to, tables, zero, *rows, *columns);
+    else merge_counted_taps<R, 0, 0>(to, tables, zero, *rows, *columns);
 }
 
 template <class R, int VECTORS, int SOURCES>

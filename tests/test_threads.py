@@ -66,7 +66,7 @@ def test_info_obeys_the_limit_on_threads():
 
 @linux_only
 @pytest.mark.capped
-@pytest.mark.parametrize("megabytes", [2, 4, 9, 12, 20])
+@pytest.mark.parametrize("megabytes", [2, 4, 9, 12, 20, 36, 44])
 def test_a_team_that_cannot_start_does_not_end_the_process(megabytes):
     body = f"""
         import resource, sppool
@@ -304,7 +304,7 @@ def test_a_preforking_uwsgi(tmp_path):
     [
         "spp(endless((1, 1, 1 << 32, 4096)), threads=threads)",
         "spp(endless((1, 1, 1 << 32, 4096)), 64, threads=threads)",
-        "spp(endless((1, 1, 1 << 32, 4096)), 1000, threads=threads)",
+        "spp(endless((1, 1, 1 << 32, 4096)), [(50_000, 100)], threads=threads)",
         "spp(endless((1 << 12, 64, 1 << 14, 4096)), threads=threads)",
         "spp_regions(endless((1, 64, 1 << 24, 4096)), [[0, 0, 4e3, 1e7]] * 99, threads=threads)",
     ],

@@ -86,6 +86,14 @@ cdef inline int64_t width_of(Extent extent) noexcept nogil:
     return extent.stop - extent.start
 
 
+cdef inline int64_t widest(const Extent* extents, Py_ssize_t count) noexcept nogil:
+    cdef int64_t most = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        most = max(most, width_of(extents[i]))
+    return most
+
+
 cdef inline Py_ssize_t count_bins(const Lattice* lattice) noexcept nogil:
     return lattice.counts[0] * lattice.counts[1] * lattice.counts[2]
 

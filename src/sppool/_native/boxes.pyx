@@ -4,20 +4,22 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
+from libcpp.vector cimport vector
 
 from sppool._native.bins cimport Edges, Extent, Pooling, Ruler, lay_ruler, new_edges, width_of
 from sppool._native.loops cimport PRECISE, QUICK, Loops, ceil_div, find_loops
 from sppool._native.maps cimport Map, Output, describe, describe_output, has_overflowed, length_of
 from sppool._native.plans cimport POOLING, Plan, make_plan, pooling_job
 from sppool._native.schedule cimport Job, Queue, new_queue
-from sppool._native.tables cimport Boxes, Choice, choose_tables, extents_of, table_job
+from sppool._native.tables cimport Box, Boxes, Choice, choose_tables, extents_of, table_job
 
 cnp.import_array()
 
 cdef enum:
     BINS_AT_ONCE = 1 << 17  # bounds the memory for plans, however many boxes there are
     CELLS_PER_OWN_TABLES = 40  # about what it costs to give one box its own
+    SHARED_LENGTHS = 256  # laying a longer side is little work beside pooling it
 # Rough nanoseconds, as in tables.pyx. A crop's plan serves all blocks.
 cdef double WORK_PER_CELL = 0.8, WORK_PER_BIN = 8
 cdef double WORK_TO_PLAN_A_CROP = 2000, WORK_TO_PLAN_A_BIN = 100
@@ -32,49 +34,70 @@ def force(str path, list log):
     forced_path, paths = path, log
 
 
+cdef Py_ssize_t add_side(Boxes boxes, int axis, int64_t first, int64_t cells,
+                         int64_t size) except -1:
+    """Lay adaptive bins over `cells` from `first` on, and then clip them to `size` cells."""
+    cdef vector[Extent]* extents = &boxes.extents[axis]
+    cdef Py_ssize_t bins, laid = extents.size(), side = laid // boxes.per_side[axis]
+    extents.resize(laid + boxes.per_side[axis])
+    for level in boxes.pooling.levels:
+        bins = level.counts[1 + axis]
+        lay_ruler(extents.data() + laid, bins, Ruler(cells, cells, bins, 0), first, size)
+        laid += bins
+    return side
+
+
 cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners,
                      const int64_t* numbers, Py_ssize_t count):
-    """Lay adaptive bins over each box, and then clip them to the map."""
     cdef Boxes boxes = Boxes.__new__(Boxes)
-    cdef Py_ssize_t box, axis, bins
     cdef Py_ssize_t[2] sizes = [length_of(pooling, x, 3), length_of(pooling, x, 4)]
+    cdef Py_ssize_t[2][SHARED_LENGTHS] side_of_length
+    cdef Py_ssize_t index, axis, side
     cdef int64_t first, cells
-    cdef Extent hull
+    cdef Extent on_map
+    cdef bint shares
     cdef double area
-    cdef size_t level
-    boxes.pooling, boxes.numbers, boxes.count = pooling, numbers, count
+    cdef Box box
+    memset(side_of_length, -1, sizeof(side_of_length))
+    boxes.pooling, boxes.numbers = pooling, numbers
+    boxes.each.reserve(count)
     for axis in range(2):
         boxes.hull[axis] = Extent(sizes[axis], 0)
-        for level in range(pooling.levels.size()):
-            boxes.per_axis[axis] += pooling.levels[level].counts[1 + axis]
-    boxes.extents.resize(count * (boxes.per_axis[0] + boxes.per_axis[1]))
-    cdef Extent* extents = boxes.extents.data()
-    for box in range(count):
+        for level in pooling.levels:
+            boxes.per_side[axis] += level.counts[1 + axis]
+    for index in range(count):
         area = 1
         for axis in range(2):
-            first = corners[4 * numbers[box] + 1 - axis]
-            cells = corners[4 * numbers[box] + 3 - axis] - first + 1
-            for level in range(pooling.levels.size()):
-                bins = pooling.levels[level].counts[1 + axis]
-                lay_ruler(extents, bins, Ruler(cells, cells, bins, 0), first, sizes[axis])
-                hull = Extent(extents[0].start, extents[bins - 1].stop)
-                extents += bins
-            boxes.hull[axis] = Extent(min(boxes.hull[axis].start, hull.start),
-                                      max(boxes.hull[axis].stop, hull.stop))
-            area *= width_of(hull)
+            first = corners[4 * numbers[index] + 1 - axis]
+            cells = corners[4 * numbers[index] + 3 - axis] - first + 1
+            on_map = Extent(min(max(first, 0), sizes[axis]), min(max(first + cells, 0), sizes[axis]))
+            shares = width_of(on_map) == cells < SHARED_LENGTHS
+            side = side_of_length[axis][cells] if shares else -1
+            if side < 0:
+                side = add_side(boxes, axis, first - on_map.start, cells, width_of(on_map))
+            if shares:
+                side_of_length[axis][cells] = side
+            box.first_cells[axis], box.sides[axis] = on_map.start, side
+            boxes.hull[axis] = Extent(min(boxes.hull[axis].start, on_map.start),
+                                      max(boxes.hull[axis].stop, on_map.stop))
+            area *= width_of(on_map)
+        boxes.each.push_back(box)
         boxes.area += area
     return boxes
 
 
 cdef int add_crops(Queue queue, Boxes boxes, const Map* m, cnp.ndarray rows) except -1:
     cdef Edges edges = new_edges(boxes.pooling)
-    cdef Py_ssize_t box, axis
+    cdef Py_ssize_t box, axis, i
+    cdef const Extent* side
+    cdef int64_t first
     cdef Output output
     cdef Plan plan
-    for box in range(boxes.count):
+    for box in range(<Py_ssize_t>boxes.each.size()):
         for axis in range(2):
-            memcpy(edges.along(0, 1 + axis), extents_of(boxes, box, axis),
-                   boxes.per_axis[axis] * sizeof(Extent))
+            side, first = extents_of(boxes, box, axis), boxes.each[box].first_cells[axis]
+            for i in range(boxes.per_side[axis]):
+                edges.along(0, 1 + axis)[i] = Extent(first + side[i].start, first + side[i].stop)
         plan = make_plan(boxes.pooling, m, edges, POOLING)
         output = describe_output(boxes.pooling, m, rows, boxes.numbers[box])
         if plan.rows is not None:  # it skips empty bins, where a program stores its slot of zeros
@@ -86,8 +109,8 @@ cdef int add_crops(Queue queue, Boxes boxes, const Map* m, cnp.ndarray rows) exc
 cdef double crop_work(Boxes boxes, const Map* m) noexcept:
     if forced_path is not None:
         return INFINITY if forced_path == "tables" else 0
-    cdef double bins = boxes.count * boxes.pooling.bins
-    cdef double planning = WORK_TO_PLAN_A_CROP * boxes.count + WORK_TO_PLAN_A_BIN * bins
+    cdef double bins = boxes.each.size() * boxes.pooling.bins
+    cdef double planning = WORK_TO_PLAN_A_CROP * boxes.each.size() + WORK_TO_PLAN_A_BIN * bins
     return (WORK_PER_CELL * boxes.area + WORK_PER_BIN * bins
             + planning / ceil_div(m.planes, m.loops.lanes))
 

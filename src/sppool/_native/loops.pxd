@@ -52,9 +52,9 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         Py_ssize_t count, pitch
 
     ctypedef struct Taps:
-        const uint32_t* rows
-        const uint32_t* columns
-        int32_t height, width, row_taps, column_taps
+        const uint32_t* offsets
+        const double* widths
+        int32_t bins, per_bin
 
     ctypedef struct Loops:
         Py_ssize_t lanes, slot_bytes
@@ -69,7 +69,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*merge_runs)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
                            Py_ssize_t) noexcept nogil
         void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
-        void (*merge_taps)(char*, const char*, uint32_t, const Taps*) noexcept nogil
+        void (*merge_taps)(char*, const char*, uint32_t, const Taps*, const Taps*) noexcept nogil
         void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*, const StepRun*) noexcept nogil
         void (*separate)(const Strips*, const char*, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*merge_ranges)(const Strips*, const Strips*, const Ranges*) noexcept nogil

@@ -4,7 +4,7 @@ cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.string cimport memset
 
-from sppool._native.bins cimport lay_edges, overlap_of, width_of
+from sppool._native.bins cimport lay_edges, overlap_of, widest
 from sppool._native.cache cimport recall, remember
 from sppool._native.loops cimport ceil_div
 from sppool._native.maps cimport PLANAR, describe, length_of
@@ -90,14 +90,11 @@ cdef bint mosaic_wins(MosaicPlan plan, Walk walk, Pooling pooling, const Map* m,
 
 cdef double largest_bin(Edges edges) noexcept:
     cdef double largest = 0, cells
-    cdef Py_ssize_t axis, i, widest
+    cdef int axis
     for level in edges.levels:
         cells = 1
         for axis in range(3):
-            widest = 0
-            for i in range(level.counts[axis]):
-                widest = max(widest, width_of(level.extents[axis][i]))
-            cells *= widest
+            cells *= widest(level.extents[axis], level.counts[axis])
         largest = max(largest, cells)
     return largest
 

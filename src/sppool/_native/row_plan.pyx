@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, log2
 from libcpp.algorithm cimport lower_bound
 
 from sppool._native.bins cimport (Lattice, add_cuts, count_bins, cut_finer, find_group, head_of,
-                                  overlaps_heavily, tail_of, width_of)
+                                  overlaps_heavily, tail_of, widest, width_of)
 from sppool._native.loops cimport Loops, ceil_div, partial_bytes
 from sppool._native.maps cimport PLANAR, staging_bytes, swap_lanes
 
@@ -57,14 +57,6 @@ cdef Placed place_level(const Map* m, Edges edges, Py_ssize_t level) noexcept:
         placed.bin_strides[axis] = strides[named]
         placed.first_bin += first * strides[named]
     return placed
-
-
-cdef int64_t widest(const Extent* extents, Py_ssize_t count) noexcept nogil:
-    cdef int64_t most = 0
-    cdef Py_ssize_t i
-    for i in range(count):
-        most = max(most, width_of(extents[i]))
-    return most
 
 
 cdef bint needs_groups(const Lattice* lattice, int axis) noexcept nogil:

@@ -12,15 +12,22 @@ from sppool._native.maps cimport Map, Output
 from sppool._native.schedule cimport Job
 
 
-# Some boxes of one sample. Axis 0 is H, and axis 1 is W.
+# Axis 0 is H, and axis 1 is W. A side is the bins of all levels along one axis of a box, counted
+# from its first cell on the map. Boxes of one length share a side, unless the map clips them.
+cdef struct Box:
+    int64_t first_cells[2]
+    Py_ssize_t sides[2]
+
+
+# Some boxes of one sample.
 cdef class Boxes:
     cdef Pooling pooling
-    cdef Py_ssize_t count
-    cdef const int64_t* numbers  # of these boxes in the call, and so of their rows of output
-    cdef vector[Extent] extents  # by box, then axis, then level; clipped to the map
-    cdef Py_ssize_t per_axis[2]  # extents of one box
-    cdef Extent hull[2]          # the rectangle that holds all boxes
-    cdef double area             # of all boxes
+    cdef vector[Box] each
+    cdef const int64_t* numbers     # of these boxes in the call, and so of their rows of output
+    cdef vector[Extent] extents[2]  # by side, then level
+    cdef Py_ssize_t per_side[2]     # extents
+    cdef Extent hull[2]             # the rectangle that holds all boxes
+    cdef double area                # of all boxes
 
 
 cdef struct Choice:
@@ -34,4 +41,4 @@ cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* outpu
 
 
 cdef inline const Extent* extents_of(Boxes boxes, Py_ssize_t box, int axis) noexcept nogil:
-    return &boxes.extents[box * (boxes.per_axis[0] + boxes.per_axis[1]) + axis * boxes.per_axis[0]]
+    return &boxes.extents[axis][boxes.each[box].sides[axis] * boxes.per_side[axis]]

@@ -5,8 +5,8 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memset
 
-from sppool._native.bins cimport Level, width_of
-from sppool._native.loops cimport Bins, Divisor, Planes, Rows, Taps, Target, ceil_div
+from sppool._native.bins cimport Level, widest, width_of
+from sppool._native.loops cimport Bins, Planes, Rows, Taps, Target, ceil_div
 from sppool._native.maps cimport (PLANAR, Block, block_at, count_blocks, rows_of, stage,
                                   staging_bytes, store, target_of)
 
@@ -55,7 +55,8 @@ cdef int count_taps(const Extent* extents, Py_ssize_t count, int doublings,
 
 cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
     cdef Pooling pooling = boxes.pooling
-    cdef Py_ssize_t sampled = min(boxes.count, SAMPLED_BOXES), sample, box, level
+    cdef Py_ssize_t count = boxes.each.size(), sampled = min(count, SAMPLED_BOXES)
+    cdef Py_ssize_t sample, box, level
     cdef double cells = <double>width_of(boxes.hull[0]) * width_of(boxes.hull[1])
     cdef double entries, taps, work
     cdef const Extent* rows
@@ -67,13 +68,12 @@ cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
         entries = (doublings + 1) * (doublings + 1) * cells
         if not 0 < cells or max(entries, pooling.bins) * m.loops.slot_bytes > MAX_TABLE_BYTES:
             break
-        work = (WORK_PER_CELL * cells + WORK_PER_ENTRY * entries
-                + WORK_PER_BIN * boxes.count * pooling.bins)
+        work = WORK_PER_CELL * cells + WORK_PER_ENTRY * entries + WORK_PER_BIN * count * pooling.bins
         if work > best.work:
             break
         taps = 0
         for sample in range(sampled):
-            box = sample * boxes.count // sampled
+            box = sample * count // sampled
             rows, columns = extents_of(boxes, box, 0), extents_of(boxes, box, 1)
             for level in range(<Py_ssize_t>pooling.levels.size()):
                 counts = pooling.levels[level].counts
@@ -81,17 +81,17 @@ cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
                          * count_taps(rows, counts[1], doublings, m.loops.idempotent)
                          * count_taps(columns, counts[2], doublings, m.loops.idempotent))
                 rows, columns = rows + counts[1], columns + counts[2]
-        work += taps * boxes.count / sampled * (
+        work += taps * count / sampled * (
             WORK_PER_TAP + WORK_PER_TAP_AND_MEGABYTE * entries * m.loops.slot_bytes / 1e6)
         if work < best.work:
             best = Choice(doublings, work)
     return best
 
 
-# Where the taps of one level of one box begin among the job's offsets.
+# Where the taps of one level of one side begin among the job's offsets, and how many a bin has.
 cdef struct Listed:
     uint32_t first
-    int32_t row_taps, column_taps
+    int32_t taps
 
 
 @cython.final
@@ -108,13 +108,12 @@ cdef class TableJob(Job):
     cdef int doublings
     cdef Py_ssize_t width, cells, table_bytes, bins_at, zero_at, portions
     cdef vector[uint32_t] offsets, bin_slots
-    cdef vector[Listed] listed  # by box, then level
-    cdef vector[Divisor] divisors  # by box, then bin
-    cdef double depth
+    cdef vector[Listed] listed[2]  # for each axis, by side and then level
+    cdef vector[double] widths[2]  # of the extents, for a mean; that of an empty bin is 1
     cdef bint too_many_taps
 
     cdef int list_windows(self, const Extent* extents, Py_ssize_t count, int axis) except -1:
-        """Return the taps of each. An entry lies at a row's offset plus a column's."""
+        """Return the taps of each. An entry lies a row's offset and a column's into its box."""
         cdef bint may_overlap = self.map.loops.idempotent
         cdef int tap, doublings, taps = count_taps(extents, count, self.doublings, may_overlap)
         cdef Py_ssize_t cell_bytes = self.map.loops.slot_bytes * (1 if axis else self.width)
@@ -136,40 +135,27 @@ cdef class TableJob(Job):
                     break
                 else:
                     doublings = doublings_within(stop - cell, doublings)
-                self.offsets[first + i * taps + tap] = (
-                    doublings * table_bytes + (cell - self.boxes.hull[axis].start) * cell_bytes)
+                self.offsets[first + i * taps + tap] = doublings * table_bytes + cell * cell_bytes
                 cell += 1 << doublings
         return taps
 
-    cdef int list_taps(self) except -1:
-        cdef Py_ssize_t box
-        cdef const Extent* rows
-        cdef const Extent* columns
+    cdef int list_sides(self, int axis) except -1:
+        """Return the most taps of any bin."""
+        cdef vector[Extent]* extents = &self.boxes.extents[axis]
+        cdef size_t first = 0
         cdef Listed listed
-        for box in range(self.boxes.count):
-            rows, columns = extents_of(self.boxes, box, 0), extents_of(self.boxes, box, 1)
+        cdef int most = 0
+        while first < extents.size():
             for level in self.boxes.pooling.levels:
                 listed.first = self.offsets.size()
-                listed.row_taps = self.list_windows(rows, level.counts[1], 0)
-                listed.column_taps = self.list_windows(columns, level.counts[2], 1)
-                self.listed.push_back(listed)
-                if self.map.loops.divides:
-                    self.list_divisors(&level, rows, columns, listed)
-                rows, columns = rows + level.counts[1], columns + level.counts[2]
-        return 0
-
-    cdef int list_divisors(self, const Level* level, const Extent* rows, const Extent* columns,
-                           Listed listed) except -1:
-        cdef Py_ssize_t y, x
-        cdef double cells
-        for y in range(level.counts[1]):
-            for x in range(level.counts[2]):
-                cells = max(width_of(rows[y]) * width_of(columns[x]), 1)  # an empty bin is 0 / 1
-                self.divisors.push_back(Divisor(cells, 1 / cells, cells))
-                if cells > self.map.loops.most_cells:
-                    self.depth = INFINITY
-        self.depth = max(self.depth, 2 * self.doublings + listed.row_taps + listed.column_taps - 2)
-        return 0
+                listed.taps = self.list_windows(&extents[0][first], level.counts[1 + axis], axis)
+                self.listed[axis].push_back(listed)
+                most = max(most, listed.taps)
+                first += level.counts[1 + axis]
+        if self.map.loops.divides:
+            for extent in extents[0]:
+                self.widths[axis].push_back(max(width_of(extent), 1))
+        return most
 
     cdef void fill_first_table(self, const Block* block, char* table, char* staging) noexcept nogil:
         cdef const Map* m = &self.map
@@ -211,33 +197,43 @@ cdef class TableJob(Job):
                 self.map.loops.merge_pairs(table, half, half + distance * self.map.loops.slot_bytes,
                                            max(self.cells - reach, 0))
 
+    cdef inline Taps taps_of(self, Py_ssize_t box, int axis, const Level* level, Py_ssize_t index,
+                             Py_ssize_t bins_before) noexcept nogil:
+        cdef Py_ssize_t side = self.boxes.each[box].sides[axis]
+        cdef Listed listed = self.listed[axis][side * self.boxes.pooling.levels.size() + index]
+        cdef const double* widths = NULL
+        if self.map.loops.divides:
+            widths = &self.widths[axis][side * self.boxes.per_side[axis] + bins_before]
+        return Taps(&self.offsets[listed.first], widths, level.counts[1 + axis], listed.taps)
+
     cdef void pool_box(self, Block block, Py_ssize_t box, Py_ssize_t next_box,
                        char* tables) noexcept nogil:
         cdef const Map* m = &self.map
-        cdef vector[Level]* levels = &self.boxes.pooling.levels
-        cdef const Listed* listed = &self.listed[box * levels.size()]
+        cdef const int64_t* first_cells = self.boxes.each[box].first_cells
+        cdef Py_ssize_t corner = m.loops.slot_bytes * (
+            (first_cells[0] - self.boxes.hull[0].start) * self.width
+            + first_cells[1] - self.boxes.hull[1].start)
+        corner = min(corner, self.zero_at)  # that of a box off the map may lie past the tables
+        cdef Py_ssize_t index, rows_before = 0, columns_before = 0
         cdef const Level* level
-        cdef const uint32_t* rows
-        cdef size_t index
+        cdef Taps rows, columns
         cdef Target target
         cdef Bins bins
-        cdef Taps taps
         block.outer = self.boxes.numbers[box]
-        for index in range(levels.size()):
-            level, rows = &levels[0][index], &self.offsets[listed[index].first]
-            taps = Taps(rows, rows + level.counts[1] * listed[index].row_taps, level.counts[1],
-                        level.counts[2], listed[index].row_taps, listed[index].column_taps)
-            m.loops.merge_taps(tables + self.bins_at + level.first_bin * m.loops.slot_bytes, tables,
-                               self.zero_at, &taps)
+        for index in range(<Py_ssize_t>self.boxes.pooling.levels.size()):
+            level = &self.boxes.pooling.levels[index]
+            rows = self.taps_of(box, 0, level, index, rows_before)
+            columns = self.taps_of(box, 1, level, index, columns_before)
+            rows_before, columns_before = rows_before + rows.bins, columns_before + columns.bins
+            m.loops.merge_taps(tables + self.bins_at + level.first_bin * m.loops.slot_bytes,
+                               tables + corner, self.zero_at - corner, &rows, &columns)
             target = target_of(m, &self.output, level, &block)
             target.ahead = (self.boxes.numbers[next_box] - block.outer) * self.output.row_stride
             bins = Bins(&self.bin_slots[level.first_bin], NULL, level.bins)
-            if m.loops.divides:
-                bins.divisors = &self.divisors[box * self.boxes.pooling.bins + level.first_bin]
             store(m, &self.output, &target, tables, 0, &bins)
 
     cdef void run(self, Py_ssize_t first, Py_ssize_t last, char* tables) noexcept nogil:
-        cdef Py_ssize_t index, box, start, stop, count = self.boxes.count
+        cdef Py_ssize_t index, box, start, stop, count = self.boxes.each.size()
         cdef Block block
         for index in range(first // self.portions, ceil_div(last, self.portions)):
             block = block_at(&self.map, self.map.loops.lanes, index)
@@ -276,11 +272,15 @@ cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* outpu
     job.zero_at = job.bins_at + max(bins, SPARE_SLOTS) * slot_bytes
     for i in range(bins):
         job.bin_slots.push_back(job.bins_at + i * slot_bytes)
-    job.list_taps()
+    cdef int depth = 2 * choice.doublings + job.list_sides(0) - 1 + job.list_sides(1) - 1
     job.portions, job.tasks = 1, count_blocks(m, m.loops.lanes)
     job.work_per_task = choice.work
     job.scratch_bytes = job.zero_at + slot_bytes
     job.scratch_bytes += staging_bytes(&job.map, job.width * m.loops.lanes)
-    job.nbytes = (boxes.extents.capacity() * sizeof(Extent) + job.offsets.capacity() * 4
-                  + job.divisors.capacity() * sizeof(Divisor))
-    return None if job.too_many_taps or job.depth > m.loops.most_depth else job
+    job.nbytes = boxes.each.size() * sizeof(Box) + job.offsets.capacity() * sizeof(uint32_t)
+    cdef double largest_bin = 1
+    for i in range(2):
+        job.nbytes += boxes.extents[i].capacity() * (sizeof(Extent) + sizeof(double))
+        largest_bin *= widest(boxes.extents[i].data(), boxes.extents[i].size())
+    cdef bint accurate = depth <= m.loops.most_depth and largest_bin <= m.loops.most_cells
+    return job if accurate and not job.too_many_taps else None

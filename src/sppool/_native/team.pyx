@@ -33,7 +33,23 @@ cdef extern from * nogil:
             && dladdr((void*)omp_pause_resource_all, &pausing)
             && running.dli_fbase == pausing.dli_fbase;
     }
+    // A runtime ends the process if it cannot start a thread, so try first. The stacks are kept for
+    // reuse, and so must be large enough for LLVM's, which asks for more than the default.
+    static bool can_start(int count) {
+        pthread_attr_t options;
+        pthread_t member;
+        size_t stack;
+        pthread_attr_init(&options);
+        pthread_attr_getstacksize(&options, &stack);
+        pthread_attr_setstacksize(&options, 2 * stack);
+        bool started = !pthread_create(&member, &options, [](void* none) { return none; }, nullptr);
+        pthread_attr_destroy(&options);
+        bool all_started = started && (count == 1 || can_start(count - 1));
+        if (started) pthread_join(member, nullptr);
+        return all_started;
+    }
     #else
+    #define can_start(count) true
     #define dismiss_team() true
     #define can_dismiss() true
     #define pthread_atfork(before, in_parent, in_child) 0
@@ -57,6 +73,7 @@ cdef extern from * nogil:
     int omp_get_proc_bind()
     bint dismiss_team()
     bint can_dismiss()
+    bint can_start(int count)
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
                        void (*)() noexcept nogil)
     double steady_seconds()
@@ -139,21 +156,6 @@ cdef inline bint may_lead() noexcept nogil:
     # libgomp keeps a team for each leader. After a fork it waits for ever for the members, unless
     # they were dismissed first. A new thread has no team, and leaves none behind.
     return teams_can_be_dismissed and not (team_may_be_dead and is_first_thread())
-
-
-cdef void do_nothing(void* argument) noexcept nogil:
-    pass
-
-
-cdef bint can_start(int count) noexcept nogil:
-    """libgomp ends the process if it cannot start a thread, so try first."""
-    cdef thread* member = start_thread(do_nothing, NULL)
-    if member == NULL:
-        return False
-    cdef bint others_started = count == 1 or can_start(count - 1)
-    member.join()
-    del member
-    return others_started
 
 
 cdef bint lead(int team, Region region, void* argument) noexcept nogil:
