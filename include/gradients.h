@@ -51,7 +51,7 @@ void uncombine(char* slots, const Step* steps, ptrdiff_t count) {
         const Step step = steps[count];
         auto gradient = load<Slot<R>>(slots + step.to);
         for (uint32_t source : step.sources) {
-            if (source && source != step.to) put(slots + source, merge<R>(gradient, slots + source));
+            if (source) put(slots + source, merge<R>(gradient, slots + source));
         }
     }
 }

@@ -100,7 +100,7 @@ template <class T, class Value, class Partial, class Sum>
 constexpr Dtype floating(const Loops* quick_mean = nullptr, const Loops* quick_nanmean = nullptr) {
     Dtype dtype{same<T, BFloat> ? 'V' : 'f',
                 sizeof(T),
-                {{&LOOPS<Max<T, Value>>},
+                {{&LOOPS<std::conditional_t<IS_16_BIT_FLOAT<T>, MaxOfRanks<T>, Max<T>>>},
                  {&LOOPS<Mean<T, Partial, T, Sum>>, quick_mean},
                  {&LOOPS<NanMax<T, Value>>},
                  {&LOOPS<NanMean<T, Sum>>, quick_nanmean}}};

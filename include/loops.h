@@ -61,6 +61,7 @@ struct Target {
 // together, permutes pick them from `windows` pairs of vectors from `base` on. If not, that is 0.
 struct Reach {
     int32_t base, taps, windows;
+    bool tiles;  // all have 2 or 4 cells and lie end to end, so that fixed shuffles serve
 };
 
 // Ranges of cells in a strip. The lists are padded with empty ranges to whole vectors.

@@ -81,7 +81,7 @@ INLINE void fold_vectors(char* to, ptrdiff_t pitch, const Rows& rows, ptrdiff_t 
         UNROLL for (int s = 0; s < SLOTS; s++, to += pitch) {
             if (s && column + (v * SLOTS + s) * L >= rows.run) return;
             auto part = reinterpret_cast<const Partial*>(&partial) + s * L;
-            Slot<R> slot = convert<Partial, Work, L>(load<Vector<Partial, L>>(part));
+            Slot<R> slot = R::widen(load<Vector<Partial, L>>(part));
             if (!fresh) slot = R::template merge<Work>(to_strip ? load_strip<Work>(to) : load<Slot<R>>(to), slot);
             if (to_strip) put_strip<Work>(to, slot);
             else put(to, slot);

@@ -3,8 +3,8 @@
 //   Partial  holds a merge of up to MAX_FOLDED_ROWS cells; narrow, so that a vector holds many
 //   Work     holds any merge; the lanes of a slot
 //   Out      as stored in the output
-// It says how to `read` cells, `merge` two partial results and `finish` a bin, and which result
-// is `neutral` in a merge. `Slots` is the same reduction with Work for cells.
+// It says how to `read` cells, `merge` two partial results, `widen` one to Work and `finish` a bin,
+// and which result is `neutral` in a merge. `Slots` is the same reduction with Work for cells.
 #pragma once
 #include <cmath>
 #include <limits>
@@ -69,6 +69,10 @@ struct Reduction {
         if constexpr (same<Cell, To>) return load_strip<To>(from);
         else return read_as<Cell, To, LANES<To>>(from);
     }
+
+    static INLINE Vector<Work> widen(Vector<Partial, LANES<Work>> partial) {
+        return convert<Partial, Work, LANES<Work>>(partial);
+    }
 };
 
 template <class Cell, class Partial = Cell, class Work = Partial, class Out = Cell>
@@ -81,6 +85,32 @@ struct Max : Reduction<Cell, Partial, Work, Out> {
     static INLINE Vector<Work> neutral() {
         using Limits = std::numeric_limits<Work>;
         return filled<Work>(Limits::has_infinity ? Work(0) - Limits::infinity() : Limits::min());
+    }
+};
+
+// Folds 16-bit floats as integers that are in the same order, so that a vector holds twice as many.
+template <class Cell>
+struct MaxOfRanks : Max<Cell, int16_t, float> {
+    // So many NaNs are negative. Subtracting this wraps them round, from the bottom to the top.
+    static constexpr uint16_t NANS = same<Cell, Half> ? 0x3ff : 0x7f;
+
+    template <int N>
+    static INLINE Vector<uint16_t, N> flip_negative(Vector<uint16_t, N> bits) {
+        Vector<int16_t, N> signs = reinterpret<Vector<int16_t, N>>(bits) >> 15;
+        return bits ^ (reinterpret<Vector<uint16_t, N>>(signs) >> 1);
+    }
+
+    template <class To>
+    static INLINE Vector<To> read(const char* from, ptrdiff_t /* position */) {
+        using Bits = Vector<uint16_t, LANES<To>>;
+        if constexpr (same<To, float>) return read_as<Cell, To, LANES<To>>(from);
+        else return reinterpret<Vector<To>>(Bits(flip_negative<LANES<To>>(load<Bits>(from)) - NANS));
+    }
+
+    static INLINE Vector<float> widen(Vector<int16_t, LANES<float>> ranks) {
+        constexpr int N = LANES<float>;
+        auto bits = flip_negative<N>(reinterpret<Vector<uint16_t, N>>(ranks) + NANS);
+        return read_as<Cell, float, N>(reinterpret_cast<const char*>(&bits));
     }
 };
 

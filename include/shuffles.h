@@ -60,6 +60,22 @@ struct Unzip {
     static constexpr int at(int i) { return (i / G * 2 + Odd) * G + i % G; }
 };
 
+// Shuffles are cheapest within groups of 128 bits.
+template <int N>
+constexpr int GROUP_LANES = N / (N > 1 ? VECTOR_BYTES / 16 : 1);
+
+// Keeps the even or odd lanes of each group of G, first of `a` and then of `b`.
+template <int N, int G, int Odd>
+struct UnzipGroups {
+    static constexpr int at(int i) { return i / G * G + (i % G * 2 + Odd) % G + (i % G * 2 + Odd) / G * N; }
+};
+
+// Puts the first halves of all groups of G lanes before their second halves.
+template <int N, int G>
+struct FirstHalvesFirst {
+    static constexpr int at(int i) { return 2 * i % N / G * G + 2 * i % G / 2 + 2 * i / N * (G / 2); }
+};
+
 // Starts at a given lane.
 template <int FIRST>
 struct Shift {
@@ -123,10 +139,33 @@ INLINE V shuffle_many(const V* v) {
     else return shuffle<N, FromSource<N, Order, COUNT - 1>>(shuffle_many<N, Order, COUNT - 1>(v), v[COUNT - 1]);
 }
 
+// Order in two parts, if it wants no lane from two vectors: blends that leave each lane in its
+// place, which are cheap, and then one shuffle.
+template <int N, class Order>
+struct Blended {
+    static constexpr int at(int lane) {
+        for (int i = 0; i < N; i++) {
+            if (Order::at(i) % N == lane) return Order::at(i);
+        }
+        return -1;
+    }
+    static constexpr bool serves(int lane = 0) { return lane == N || (at(lane) >= 0 && serves(lane + 1)); }
+};
+template <int N, class Order>
+struct AfterBlending {
+    static constexpr int at(int i) { return Order::at(i) % N; }
+};
+
 // Calls take(k, vector k) for each of the COUNT vectors that Order makes of as many others.
 template <template <int, int, int> class Order, int N, int COUNT, int K = 0, class V, class Take>
 INLINE void rearrange(const V* v, Take take) {
-    take(K, shuffle_many<N, Order<N, COUNT, K>, COUNT>(v));
+    using Lanes = Order<N, COUNT, K>;
+    if constexpr (PERMUTES && Blended<N, Lanes>::serves()) {
+        V blended = shuffle_many<N, Blended<N, Lanes>, COUNT>(v);
+        take(K, shuffle<N, AfterBlending<N, Lanes>>(blended, blended));
+    } else {
+        take(K, shuffle_many<N, Lanes, COUNT>(v));
+    }
     if constexpr (K + 1 < COUNT) rearrange<Order, N, COUNT, K + 1>(v, take);
 }
 
@@ -149,7 +188,7 @@ INLINE void transpose_squares(V* v) {
 // Groups of 128 bits move first, so that the work for unwanted groups can be left out.
 template <int N, class V, class Take>
 INLINE void transpose(V* v, ptrdiff_t count, Take take) {
-    constexpr int GROUPS = N > 1 ? VECTOR_BYTES / 16 : 1, G = N / GROUPS;
+    constexpr int G = GROUP_LANES<N>, GROUPS = N / G;
     if constexpr (GROUPS > 1) {
         UNROLL for (int j = 0; j < G; j++) {
             UNROLL for (int round = 1; round < GROUPS; round *= 2) {

@@ -63,39 +63,75 @@ INLINE void merge_narrow(Strips to, Strips from, const int32_t* starts, const in
     }
 }
 
-// Merges a range into one vector. Four vectors at a time keep both the chain and the sums short.
+template <class R>
+INLINE Slot<R> first_lanes(const char* cells, Index<typename R::Work> count) {
+    using Work = typename R::Work;
+    return select(lane_numbers<Work>() < count, load_strip<Work>(cells), R::neutral());
+}
+
+// Merges a range into one vector. Merging in fours, and fours of those, keeps the sums short.
 template <class R>
 INLINE Slot<R> merge_range(const char* cells, Index<typename R::Work> width) {
     using Work = typename R::Work;
     constexpr int L = LANES<Work>;
-    auto pair = [&](int i) {
-        prefetch_ahead(cells + i * sizeof(Slot<R>), STRIP_AHEAD);
-        if (sizeof(Slot<R>) >= 64) prefetch_ahead(cells + (i + 1) * sizeof(Slot<R>), STRIP_AHEAD);
-        return merge<R>(load_strip<Work>(cells + i * sizeof(Slot<R>)), load_strip<Work>(cells + (i + 1) * sizeof(Slot<R>)));
+    auto take_two = [&] {
+        prefetch_ahead(cells, STRIP_AHEAD);
+        if (sizeof(Slot<R>) >= 64) prefetch_ahead(cells + sizeof(Slot<R>), STRIP_AHEAD);
+        cells += 2 * sizeof(Slot<R>), width -= 2 * L;
+        return merge<R>(load_strip<Work>(cells - 2 * sizeof(Slot<R>)), load_strip<Work>(cells - sizeof(Slot<R>)));
+    };
+    auto take_four = [&] {
+        Slot<R> first = take_two();
+        return merge<R>(first, take_two());
     };
     auto rest = width & (L - 1);
-    Slot<R> merged = select(lane_numbers<Work>() < rest, load_strip<Work>(cells + (width - rest) * sizeof(Work)), R::neutral());
-    if (width < L) return merged;
-    if (width & L) merged = merge<R>(merged, load_strip<Work>(cells)), cells += sizeof merged;
-    if (width & 2 * L) merged = merge<R>(merged, pair(0)), cells += 2 * sizeof merged;
-    for (; width >= 4 * L; width -= 4 * L, cells += 4 * sizeof merged) merged = merge<R>(merged, merge<R>(pair(0), pair(2)));
+    Slot<R> merged = first_lanes<R>(cells + (width - rest) * sizeof(Work), rest);
+    if (width & L) merged = merge<R>(merged, load_strip<Work>(cells)), cells += sizeof merged, width -= L;
+    if (width & 2 * L) merged = merge<R>(merged, take_two());
+    while (width >= 4 * L) {
+        Slot<R> part = take_four();
+        for (int i = 1; i < 4 && width >= 4 * L; i++) part = merge<R>(part, take_four());
+        merged = merge<R>(merged, part);
+    }
     return merged;
 }
 
-// Returns lanes / COUNT partial results for each of COUNT ranges. If SHORT, each fits a vector.
-template <class R, bool SHORT, int COUNT = LANES<typename R::Work>>
+template <class R, class Even, class Odd>
+INLINE Slot<R> merge_shuffled(Slot<R> a, Slot<R> b) {
+    constexpr int L = LANES<typename R::Work>;
+    return merge<R>(shuffle<L, Even>(a, b), shuffle<L, Odd>(a, b));
+}
+
+// A vector of ranges that are WIDTH long and lie end to end.
+template <class R, int WIDTH>
+INLINE Slot<R> merge_tiling(const char* cells) {
+    constexpr int L = LANES<typename R::Work>, G = GROUP_LANES<L>;
+    if constexpr (WIDTH == 1) {
+        return load_strip<typename R::Work>(cells);
+    } else {
+        auto a = merge_tiling<R, WIDTH / 2>(cells), b = merge_tiling<R, WIDTH / 2>(cells + WIDTH / 2 * sizeof(Slot<R>));
+        auto merged = merge_shuffled<R, UnzipGroups<L, G, 0>, UnzipGroups<L, G, 1>>(a, b);
+        return shuffle<L, FirstHalvesFirst<L, G>>(merged, merged);
+    }
+}
+
+// Returns lanes / COUNT partial results for each of COUNT ranges. Each fits so many VECTORS,
+// unless that is 0.
+template <class R, int VECTORS, int COUNT = LANES<typename R::Work>>
 INLINE Slot<R> merge_wide(const char* cells, const int32_t* starts, const int32_t* widths) {
     using Work = typename R::Work;
-    constexpr int L = LANES<Work>, HALF = COUNT / 2;
+    constexpr int L = LANES<Work>, G = GROUP_LANES<L>, HALF = COUNT / 2;
     if constexpr (COUNT > 1) {
-        auto a = merge_wide<R, SHORT, HALF>(cells, starts, widths);
-        auto b = merge_wide<R, SHORT, HALF>(cells, starts + HALF, widths + HALF);
-        return merge<R>(shuffle<L, Unzip<1, 0>>(a, b), shuffle<L, Unzip<1, 1>>(a, b));
+        auto a = merge_wide<R, VECTORS, HALF>(cells, starts, widths);
+        auto b = merge_wide<R, VECTORS, HALF>(cells, starts + HALF, widths + HALF);
+        if constexpr (COUNT <= G) return merge_shuffled<R, UnzipGroups<L, G, 0>, UnzipGroups<L, G, 1>>(a, b);
+        else return merge_shuffled<R, Unzip<G, 0>, Unzip<G, 1>>(a, b);
     } else {
         cells += *starts * sizeof(Work);
         prefetch_ahead(cells, STRIP_AHEAD);
-        if constexpr (SHORT) return select(lane_numbers<Work>() < Index<Work>(*widths), load_strip<Work>(cells), R::neutral());
-        else return merge_range<R>(cells, *widths);
+        if constexpr (VECTORS == 0) return merge_range<R>(cells, *widths);
+        else if constexpr (VECTORS == 1) return first_lanes<R>(cells, *widths);
+        else return merge<R>(first_lanes<R>(cells, *widths), first_lanes<R>(cells + sizeof(Slot<R>), *widths - L));
     }
 }
 
@@ -111,7 +147,7 @@ void merge_ranges(const Strips* results, const Strips* strips, const Ranges* lis
         const int32_t *starts = ranges.starts + first, *widths = ranges.widths + first;
         const Reach reach = ranges.reaches[first / L];
         if constexpr (PERMUTES && L > 1) {
-            if (reach.windows) {
+            if (reach.windows && !reach.tiles) {
                 if (reach.windows == 1 && reach.taps == 1) merge_narrow<R, 1, 1>(to, from, starts, widths, reach);
                 else if (reach.windows == 1 && reach.taps == 2) merge_narrow<R, 1, 2>(to, from, starts, widths, reach);
                 else if (reach.windows == 1) merge_narrow<R, 1, 0>(to, from, starts, widths, reach);
@@ -121,9 +157,13 @@ void merge_ranges(const Strips* results, const Strips* strips, const Ranges* lis
             }
         }
         for (ptrdiff_t i = 0; i < from.count; i++) {
-            const char* cells = from.first + i * from.pitch;
-            if (reach.taps <= L) put_strip<Work>(to.first + i * to.pitch, merge_wide<R, true>(cells, starts, widths));
-            else put_strip<Work>(to.first + i * to.pitch, merge_wide<R, false>(cells, starts, widths));
+            const char *cells = from.first + i * from.pitch, *tiled = cells + reach.base * sizeof(Work);
+            char* result = to.first + i * to.pitch;
+            if (reach.tiles && reach.taps == 2) put_strip<Work>(result, merge_tiling<R, 2>(tiled));
+            else if (reach.tiles) put_strip<Work>(result, merge_tiling<R, 4>(tiled));
+            else if (reach.taps <= L) put_strip<Work>(result, merge_wide<R, 1>(cells, starts, widths));
+            else if (reach.taps <= 2 * L) put_strip<Work>(result, merge_wide<R, 2>(cells, starts, widths));
+            else put_strip<Work>(result, merge_wide<R, 0>(cells, starts, widths));
         }
     }
 }

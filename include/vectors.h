@@ -71,6 +71,11 @@ struct VectorOf<Pair<A, B>, N, true> {
     using type = Pair<A, B, N>;
 };
 
+template <class V>
+constexpr bool IS_PAIR = false;
+template <class A, class B, int N>
+constexpr bool IS_PAIR<Pair<A, B, N>> = true;
+
 template <class T>
 struct FirstOf {
     using type = T;
@@ -88,16 +93,27 @@ using Index = std::conditional_t<sizeof(First<T>) == 4, int32_t, int64_t>;
 template <class T>
 using Indices = Vector<Index<T>, LANES<T>>;
 
+// A pair moves a vector at a time. Copied whole, it may go in halves, which stall the next load.
 template <class V>
 INLINE V load(const void* from) {
     V value;
-    memcpy(&value, from, sizeof value);
+    if constexpr (IS_PAIR<V>) {
+        value.first = load<decltype(value.first)>(from);
+        value.second = load<decltype(value.second)>(static_cast<const char*>(from) + offsetof(V, second));
+    } else {
+        memcpy(&value, from, sizeof value);
+    }
     return value;
 }
 
 template <class V>
 INLINE void put(void* to, V value) {
-    memcpy(to, &value, sizeof value);
+    if constexpr (IS_PAIR<V>) {
+        put(to, value.first);
+        put(static_cast<char*>(to) + offsetof(V, second), value.second);
+    } else {
+        memcpy(to, &value, sizeof value);
+    }
 }
 
 template <class To, class From>

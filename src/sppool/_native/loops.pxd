@@ -40,6 +40,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
 
     ctypedef struct Reach:
         int32_t base, taps, windows
+        bint tiles
 
     ctypedef struct Ranges:
         const int32_t* starts

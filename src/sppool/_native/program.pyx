@@ -204,28 +204,27 @@ cdef class Writer:
         return 0
 
     cdef uint32_t merge_terms(self) except? 0:
-        """Add the steps that merge `terms`; return the slot of the result."""
-        cdef Py_ssize_t count = self.terms.size()
-        if count < 2:
-            return self.terms[0] if count else 0
+        """Add the steps that merge `terms`; return the slot of the result.
+
+        Each result joins the end of the list. That makes a tree, in which sums round least.
+        """
         cdef Step step
-        cdef Py_ssize_t source, sources, taken = 1
+        cdef Py_ssize_t source, sources, taken = 0
         cdef uint32_t slot_bytes = self.loops.slot_bytes
-        cdef int depth = self.depths[self.terms[0] // slot_bytes]
-        step.to, step.sources[0] = self.program.pitch, self.terms[0]
-        self.program.pitch += slot_bytes
-        while taken < count:
-            sources = 1 + min(count - taken, 3)
-            for source in range(1, 4):
-                step.sources[source] = self.terms[taken] if taken < count else 0
+        cdef int depth
+        while self.terms.size() - taken > 1:
+            sources, depth = min(<Py_ssize_t>self.terms.size() - taken, 4), 0
+            for source in range(4):
+                step.sources[source] = self.terms[taken + source] if source < sources else 0
                 depth = max(depth, self.depths[step.sources[source] // slot_bytes])
-                taken += 1
-            depth += 2 if sources > 2 else 1
+            taken += sources
+            step.to = self.program.pitch
+            self.program.pitch += slot_bytes
             self.waiting[sources].push_back(step)
-            step.sources[0] = step.to
-        self.depths.push_back(depth)
-        self.program.depth = max(self.program.depth, depth)
-        return step.to
+            self.terms.push_back(step.to)
+            self.depths.push_back(depth + (2 if sources > 2 else 1))
+            self.program.depth = max(self.program.depth, self.depths.back())
+        return 0 if self.terms.empty() else self.terms.back()
 
     cdef int add_level(self, const Lattice* lattice, Py_ssize_t first_bin) except -1:
         self.build(lattice)

@@ -99,8 +99,9 @@ cdef double estimate_rows(const Map* m, Edges edges) noexcept:
 
 cdef double add_reaches(RangeList* ranges, const Loops* loops) except -1:
     """Pad the ranges to whole vectors, and say how to reach the new ones. Return their depth."""
-    cdef Py_ssize_t first, i, lanes = loops.lanes, done = ranges.reaches.size() * lanes
+    cdef Py_ssize_t first, i, vectors, lanes = loops.lanes, done = ranges.reaches.size() * lanes
     cdef int32_t base, furthest, taps, windows
+    cdef bint tiles
     cdef double depth = 0
     while ranges.starts.size() % lanes:
         ranges.starts.push_back(<int32_t>ranges.starts.back())
@@ -110,14 +111,17 @@ cdef double add_reaches(RangeList* ranges, const Loops* loops) except -1:
         for i in range(first, first + lanes):
             base, furthest = min(base, ranges.starts[i]), max(furthest, ranges.starts[i])
             taps = max(taps, ranges.widths[i])
+        tiles = taps in (2, 4)
+        for i in range(lanes if tiles else 0):
+            tiles &= ranges.widths[first + i] == taps and ranges.starts[first + i] == base + i * taps
         windows = (furthest - base) // <int32_t>(2 * lanes) + 1
-        if loops.permutes and <int64_t>taps * windows <= MAX_PERMUTES:
-            ranges.reaches.push_back(Reach(base, taps, windows))
-            depth = max(depth, taps - 1)
-        else:
-            ranges.reaches.push_back(Reach(0, taps, 0))
-            # Vectors are merged four at a time, and then their lanes in a tree.
-            depth = max(depth, taps // (4 * lanes) + min(taps // lanes, 2) + log2(lanes))
+        if not loops.permutes or <int64_t>taps * windows > MAX_PERMUTES:
+            windows = 0
+        ranges.reaches.push_back(Reach(base, taps, windows, tiles))
+        # A wide range is merged in parts of up to 16 vectors, and then its lanes in a tree.
+        vectors = ceil_div(taps, lanes)
+        depth = max(depth, taps - 1 if windows else
+                    vectors // 16 + min(vectors - 1, 2 + vectors // 4, 6) + log2(lanes))
     return depth
 
 
