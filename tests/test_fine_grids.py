@@ -73,6 +73,17 @@ def test_heavy_overlap_forwards_and_backwards(shape, bins, dtype, reduce, disgui
     np.testing.assert_allclose(gradient, oracle.backward(x, np.ones_like(y), **options), 1e-5)
 
 
+@pytest.mark.parametrize("reduce", ["max", "mean", "nanmean"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_bins_of_every_width(dtype, reduce):
+    cells = np.random.default_rng(0).random(37 * 2000).astype(dtype)
+    with hook.forced(walks=["ROWS"]):
+        for width in [*range(1, 300), *range(300, 2000, 47)]:
+            bins = cells[: 37 * width].reshape(37, width)
+            y = sppool.spp(bins.ravel(), 37, reduce=reduce, layout="L")
+            np.testing.assert_allclose(y, getattr(np, reduce)(bins.astype("f8"), 1), 1e-6)
+
+
 def test_halving_a_photograph():
     photograph = awkward.values(np.random.default_rng(0), (1080, 1920, 3), "u1")
     blocks = photograph.reshape(540, 2, 960, 2, 3)

@@ -6,6 +6,7 @@ import oracle
 import pytest
 
 import sppool
+from sppool._native import hook
 
 RAMP = np.arange(1.0, 65).reshape(1, 1, 8, 8)
 
@@ -21,6 +22,15 @@ def test_bins_past_the_edge_are_zero(reduce):
     y = sppool.spp_regions(x, boxes, 2, scale=1, layout="HW", reduce=reduce)
     assert y.tolist() == [[-11 if reduce == "max" else -13.5, 0, 0, 0], [0, 0, 0, 0]]
     assert sppool.spp_regions(-x, [[2, 2, 5, 5]], 2, layout="HW").tolist() == [[16, 0, 0, 0]]
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_boxes_of_one_size_on_and_off_the_map(reduce):
+    x = np.random.default_rng(0).random((1, 2, 4, 30), np.float32)
+    boxes = np.array([[0, i, j, i + 2, j + 1] for i in range(-4, 33) for j in range(-3, 6)])
+    with hook.forced(box_path="tables"):
+        y = sppool.spp_regions(x, boxes, [2], scale=1, reduce=reduce)
+    oracle.assert_pooled(oracle.regions, y, x, boxes, [2], scale=1, reduce=reduce)
 
 
 def test_the_paper_s_projection():

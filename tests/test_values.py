@@ -70,6 +70,18 @@ def test_every_half_survives_and_means_round_to_nearest():
     np.testing.assert_array_equal(sppool.spp(pairs, 1, reduce="mean", layout="CL"), expected)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_all_16_bit_floats_are_in_order(dtype):
+    if dtype == "bfloat16":
+        pytest.importorskip("ml_dtypes")
+    values = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    others = [np.roll(values, 1), values[::-1], np.full_like(values, -np.inf)]
+    for rows in (np.stack([values, other]) for other in others):
+        with np.errstate(invalid="ignore"):
+            y, expected = sppool.spp(rows, 1, layout="LC"), rows.astype("f4").max(0)
+            np.testing.assert_array_equal(y.astype("f4"), expected)
+
+
 def test_64_bit_integers_stay_exact():
     assert pool([2**63 - 2, 2**63 - 1, -(2**63), 1 - 2**63], 2, "i8") == [2**63 - 1, 1 - 2**63]
     assert pool([2**64 - 1, 1, 2**53, 2**53 + 1], 2, "u8") == [2**64 - 1, 2**53 + 1]

@@ -70,7 +70,8 @@ cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners,
         for axis in range(2):
             first = corners[4 * numbers[index] + 1 - axis]
             cells = corners[4 * numbers[index] + 3 - axis] - first + 1
-            on_map = Extent(min(max(first, 0), sizes[axis]), min(max(first + cells, 0), sizes[axis]))
+            on_map.start = min(max(first, 0), sizes[axis])
+            on_map.stop = min(max(first + cells, 0), sizes[axis])
             shares = width_of(on_map) == cells < SHARED_LENGTHS
             side = side_of_length[axis][cells] if shares else -1
             if side < 0:

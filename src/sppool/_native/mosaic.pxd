@@ -9,3 +9,4 @@ cdef Job mosaic_job(Pooling pooling, MosaicPlan plan, const Map* m, const Output
 # Rough nanoseconds for a block of so many planes.
 cdef double block_work(MosaicPlan plan, const Map* m, Py_ssize_t planes, bint backwards) noexcept
 cdef Py_ssize_t mosaic_nbytes(MosaicPlan plan) noexcept
+cdef Py_ssize_t vectors_per_block(MosaicPlan plan, const Map* m) noexcept

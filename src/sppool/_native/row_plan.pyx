@@ -112,8 +112,8 @@ cdef double add_reaches(RangeList* ranges, const Loops* loops) except -1:
             base, furthest = min(base, ranges.starts[i]), max(furthest, ranges.starts[i])
             taps = max(taps, ranges.widths[i])
         tiles = taps in (2, 4)
-        for i in range(lanes if tiles else 0):
-            tiles &= ranges.widths[first + i] == taps and ranges.starts[first + i] == base + i * taps
+        for i in range(first, first + lanes if tiles else first):
+            tiles &= ranges.widths[i] == taps and ranges.starts[i] == base + (i - first) * taps
         windows = (furthest - base) // <int32_t>(2 * lanes) + 1
         if not loops.permutes or <int64_t>taps * windows > MAX_PERMUTES:
             windows = 0

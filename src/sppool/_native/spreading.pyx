@@ -8,7 +8,7 @@ from sppool._native.bins cimport (Extent, Group, Lattice, find_group, head_of, o
                                   tail_of, width_of)
 from sppool._native.loops cimport Bins, Target, ceil_div
 from sppool._native.maps cimport PLANAR, Block, block_at, count_blocks, target_of
-from sppool._native.mosaic cimport block_work
+from sppool._native.mosaic cimport block_work, vectors_per_block
 from sppool._native.mosaic_plan cimport count_pieces, locate_band, piece_at
 from sppool._native.program cimport bins_of
 
@@ -28,28 +28,32 @@ cdef class MosaicSpread(Job):
     cdef MosaicPlan plan
     cdef Map map
     cdef Output output
+    cdef Py_ssize_t block_planes
 
     cdef void run(self, Py_ssize_t first, Py_ssize_t last, char* slots) noexcept nogil:
         cdef Py_ssize_t pieces = count_pieces(self.plan), per_band = self.plan.pieces[2]
-        cdef Py_ssize_t index, band, start, stop
+        cdef Py_ssize_t index, vector, band, start, stop
         cdef Block block
         for index in range(first // pieces, ceil_div(last, pieces)):
-            block = block_at(&self.map, self.map.loops.lanes, index)
-            self.apportion(&block, slots)
+            block = block_at(&self.map, self.block_planes, index)
+            for vector in range(ceil_div(block.planes, self.map.loops.lanes)):
+                self.apportion(block, vector, slots + vector * self.plan.program.pitch)
             start, stop = max(first - index * pieces, 0), min(last - index * pieces, pieces)
             for band in range(start // per_band, ceil_div(stop, per_band)):
                 self.spread_band(&block, slots + self.map.loops.slot_bytes, band,
                                  max(start - band * per_band, 0),
                                  min(stop - band * per_band, per_band))
 
-    cdef void apportion(self, const Block* block, char* slots) noexcept nogil:
+    cdef void apportion(self, Block block, Py_ssize_t vector, char* slots) noexcept nogil:
         """Leave in each piece's slot the gradient of any one of its cells."""
         cdef Bins bins
         cdef Target target
         cdef size_t i
+        block.first_plane += vector * self.map.loops.lanes
+        block.planes = min(block.planes - vector * self.map.loops.lanes, self.map.loops.lanes)
         memset(slots, 0, self.plan.program.pitch)
         for i in range(self.pooling.levels.size()):
-            target = target_of(&self.map, &self.output, &self.pooling.levels[i], block)
+            target = target_of(&self.map, &self.output, &self.pooling.levels[i], &block)
             bins = bins_of(self.plan.program, &self.pooling.levels[i])
             self.map.loops.apportion(slots, &target, &bins)
         self.map.loops.uncombine(slots, self.plan.program.steps.data(),
@@ -74,16 +78,18 @@ cdef class MosaicSpread(Job):
                 for y in range(rows.start, rows.stop):
                     target.first = (<char*>block.data + z * m.strides[0] + y * m.strides[1]
                                     + x * m.strides[2])
-                    m.loops.add(&target, mosaic, 0, &cells)
+                    m.loops.add(&target, mosaic, self.plan.program.pitch, &cells)
             x += cells.count
 
 
 cdef Job spread_by_mosaic(Pooling pooling, MosaicPlan plan, const Map* m, const Output* output):
     cdef MosaicSpread job = MosaicSpread.__new__(MosaicSpread)
+    cdef Py_ssize_t vectors = vectors_per_block(plan, m)
     job.pooling, job.plan, job.map, job.output = pooling, plan, m[0], output[0]
-    job.tasks = count_blocks(m, m.loops.lanes) * count_pieces(plan)
-    job.scratch_bytes = plan.program.pitch
-    job.work_per_task = 2 * block_work(plan, m, m.loops.lanes, True) / count_pieces(plan)
+    job.block_planes = vectors * m.loops.lanes
+    job.tasks = count_blocks(m, job.block_planes) * count_pieces(plan)
+    job.scratch_bytes = vectors * plan.program.pitch
+    job.work_per_task = 2 * block_work(plan, m, job.block_planes, True) / count_pieces(plan)
     return job
 
 

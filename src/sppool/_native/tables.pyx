@@ -68,7 +68,8 @@ cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
         entries = (doublings + 1) * (doublings + 1) * cells
         if not 0 < cells or max(entries, pooling.bins) * m.loops.slot_bytes > MAX_TABLE_BYTES:
             break
-        work = WORK_PER_CELL * cells + WORK_PER_ENTRY * entries + WORK_PER_BIN * count * pooling.bins
+        work = WORK_PER_CELL * cells + WORK_PER_ENTRY * entries
+        work += WORK_PER_BIN * count * pooling.bins
         if work > best.work:
             break
         taps = 0

@@ -10,7 +10,7 @@ from torch import Tensor
 from sppool import _backward, _batch
 from sppool._batch import Batch
 from sppool._checks import Array
-from sppool._dtypes import BFLOAT16, widened
+from sppool._dtypes import BFLOAT16
 from sppool._inputs import view_tensor
 from sppool._pyramid import Pyramid
 
@@ -42,7 +42,7 @@ def forward(batch: Batch, pyramid: Pyramid) -> Tensor:
 
 
 def backward(batch: Batch, grad: Tensor, pyramid: Pyramid) -> list[Tensor]:
-    rows = widened(view_tensor(grad, BFLOAT16))
+    rows = view_tensor(grad.float() if grad.itemsize < 4 else grad, BFLOAT16)
     if rows.shape != batch.shape:
         raise ValueError(f"grad has shape {rows.shape}; it needs {batch.shape}")
     return list(map(as_tensor, _backward.backward(batch, rows, pyramid, torch.get_num_threads())))
