@@ -54,9 +54,11 @@ INLINE void merge_counted_taps(char* to, const char* tables, uint32_t zero, Taps
     };
     for (int y = 0; y < rows.bins; y++, rows.offsets += row_taps) {
         const uint32_t* offsets = columns.offsets;
+        int used = row_taps;
+        while (!ROW_TAPS && used > 1 && rows.offsets[used - 1] >= zero) used--;
         for (int x = 0; x < columns.bins; x++, offsets += column_taps, to += sizeof(Slot<R>)) {
             Slot<R> merged = merge_row(rows.offsets[0], offsets);
-            for (int i = 1; i < row_taps; i++) merged = merge<R>(merged, merge_row(rows.offsets[i], offsets));
+            for (int i = 1; i < used; i++) merged = merge<R>(merged, merge_row(rows.offsets[i], offsets));
             if constexpr (R::DIVIDES) {
                 Sum cells = Sum(rows.widths[y] * columns.widths[x]);
                 put(to, R::finish(merged, cells, cells));

@@ -66,7 +66,7 @@ cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners,
         for level in pooling.levels:
             boxes.per_side[axis] += level.counts[1 + axis]
     for index in range(count):
-        area = 1
+        area, box.overhangs = 1, False
         for axis in range(2):
             first = corners[4 * numbers[index] + 1 - axis]
             cells = corners[4 * numbers[index] + 3 - axis] - first + 1
@@ -79,6 +79,7 @@ cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners,
             if shares:
                 side_of_length[axis][cells] = side
             box.first_cells[axis], box.sides[axis] = on_map.start, side
+            box.overhangs |= (cells - width_of(on_map)) * boxes.per_side[axis] >= cells
             boxes.hull[axis] = Extent(min(boxes.hull[axis].start, on_map.start),
                                       max(boxes.hull[axis].stop, on_map.stop))
             area *= width_of(on_map)
@@ -125,13 +126,19 @@ cdef class BoxCall:
     cdef const Loops* quick
     cdef Queue queue
 
-    cdef bint add_tables(self, Boxes boxes, const Loops* loops, Py_ssize_t sample) except -1:
-        """Return whether tables are accurate, and faster than crops."""
-        cdef Map m = describe(self.pooling, self.x, loops, sample, NULL)
+    cdef bint add_tables(self, Boxes boxes, Py_ssize_t sample) except -1:
+        """Return whether tables are faster than crops."""
+        cdef Map m = describe(self.pooling, self.x, self.precise, sample, NULL), quick_map
+        cdef Choice choice = choose_tables(boxes, &m), quick_choice
+        cdef double limit = crop_work(boxes, &m) / m.loops.lanes
+        if self.quick:
+            quick_map = describe(self.pooling, self.x, self.quick, sample, NULL)
+            quick_choice = choose_tables(boxes, &quick_map)
+            if quick_choice.work / self.quick.lanes <= choice.work / self.precise.lanes:
+                m, choice = quick_map, quick_choice
         cdef Output output = describe_output(self.pooling, &m, self.rows, 0)
-        cdef Choice choice = choose_tables(boxes, &m)
         cdef Job job = None
-        if choice.work < crop_work(boxes, &m):
+        if choice.work / m.loops.lanes < limit:
             job = table_job(boxes, choice, &m, &output)
         if job is not None:
             self.queue.add(job)
@@ -146,8 +153,7 @@ cdef class BoxCall:
             for box in range(count):
                 self.add_boxes(sample, numbers + box, 1)
             return 0
-        cdef bint tabled = ((self.quick and self.add_tables(boxes, self.quick, sample))
-                            or self.add_tables(boxes, self.precise, sample))
+        cdef bint tabled = self.add_tables(boxes, sample)
         cdef Map m
         if not tabled:
             m = describe(self.pooling, self.x, self.precise, sample, NULL)

@@ -22,6 +22,7 @@ cdef enum:
     MAX_MOSAIC_PIECES = 1 << 14
     MAX_MOSAIC_MERGES = 1 << 17
     WRAPPED_COLUMNS = 128  # about, in the strip of a wide piece
+    INTERLEAVED_COLUMNS = 2  # of a piece; ROWS spends as much on the rest, to separate channels
     STRIP_PASSES = 2       # over its columns, where the other walks make one
     ALL_WALKS = -1
 # Rough nanoseconds, on the scale of estimate_rows.
@@ -78,6 +79,8 @@ cdef bint mosaic_wins(MosaicPlan plan, Walk walk, Pooling pooling, const Map* m,
         folds = bands * (m.planes if m.memory == PLANAR else 1)
         if width >= LEAST_STRIP_BAND * plan.pieces[2]:  # its pieces are wrapped
             columns = min(columns, WRAPPED_COLUMNS * slots)
+        if m.memory != PLANAR:
+            columns = min(columns, INTERLEAVED_COLUMNS * slots)
         columns *= STRIP_PASSES
     cdef double per_cell = WORK_PER_BYTE * m.itemsize + WORK_PER_STAGED_CELL * m.staged
     cdef double work = per_cell * plan.cells * m.planes + WORK_PER_FOLD * folds + vectors * (

@@ -2,7 +2,8 @@
 #
 # Each block of channels is transposed once. Table (i, j) then holds, at each cell, the merge of
 # the 2^i x 2^j cells that start there, so that a bin is a few entries, its taps. Nothing is ever
-# subtracted, so a NaN stays in its own bins.
+# subtracted, so a NaN stays in its own bins. For a maximum, a coarse level is built from a finer
+# one, its parent, if their bin counts divide.
 
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
@@ -17,6 +18,7 @@ from sppool._native.schedule cimport Job
 cdef struct Box:
     int64_t first_cells[2]
     Py_ssize_t sides[2]
+    bint overhangs  # so far that a bin may be empty
 
 
 # Some boxes of one sample.
@@ -32,11 +34,11 @@ cdef class Boxes:
 
 cdef struct Choice:
     int doublings  # of the largest table's windows, along each axis
-    double work    # rough nanoseconds for a block; infinite if the tables would be too large
+    double work    # rough nanoseconds for a block; infinite if no tables serve
 
 
 cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept
-# None if it would ask too much of quick sums, or of memory.
+# None if it would ask too much of memory.
 cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* output)
 
 

@@ -53,17 +53,40 @@ cdef int count_taps(const Extent* extents, Py_ssize_t count, int doublings,
     return most
 
 
+cdef const Level* parent_of(Boxes boxes, const Level* level, const Map* m) noexcept nogil:
+    """The coarsest level whose bins make up these, or NULL. They overlap, which a sum forbids."""
+    cdef const Level* parent = NULL
+    cdef const Level* finer
+    cdef Py_ssize_t index
+    for index in boxes.pooling.finest_first:
+        finer = &boxes.pooling.levels[index]
+        if (m.loops.idempotent and finer.bins > level.bins and not finer.counts[1] % level.counts[1]
+                and not finer.counts[2] % level.counts[2]):
+            parent = finer
+    return parent
+
+
+cdef bint is_accurate(Boxes boxes, int doublings, const Map* m) noexcept:
+    """A sum takes its narrow windows first, so that only its widest ones deepen it."""
+    cdef double depth = 0, largest_bin = 1
+    cdef int64_t width
+    cdef int axis
+    for axis in range(2 if m.loops.quick else 0):
+        width = widest(boxes.extents[axis].data(), boxes.extents[axis].size())
+        depth += doublings + (width >> doublings)
+        largest_bin *= width
+    return depth <= m.loops.most_depth and largest_bin <= m.loops.most_cells
+
+
 cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
     cdef Pooling pooling = boxes.pooling
-    cdef Py_ssize_t count = boxes.each.size(), sampled = min(count, SAMPLED_BOXES)
-    cdef Py_ssize_t sample, box, level
+    cdef Py_ssize_t count = boxes.each.size(), sampled = min(count, SAMPLED_BOXES), sample, box
     cdef double cells = <double>width_of(boxes.hull[0]) * width_of(boxes.hull[1])
     cdef double entries, taps, work
-    cdef const Extent* rows
-    cdef const Extent* columns
-    cdef const Py_ssize_t* counts
+    cdef Py_ssize_t[2] before
     cdef Choice best = Choice(0, INFINITY)
     cdef int doublings
+    cdef bint nests
     for doublings in range(MAX_DOUBLINGS + 1):
         entries = (doublings + 1) * (doublings + 1) * cells
         if not 0 < cells or max(entries, pooling.bins) * m.loops.slot_bytes > MAX_TABLE_BYTES:
@@ -72,16 +95,20 @@ cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
         work += WORK_PER_BIN * count * pooling.bins
         if work > best.work:
             break
-        taps = 0
-        for sample in range(sampled):
-            box = sample * count // sampled
-            rows, columns = extents_of(boxes, box, 0), extents_of(boxes, box, 1)
-            for level in range(<Py_ssize_t>pooling.levels.size()):
-                counts = pooling.levels[level].counts
-                taps += (<double>pooling.levels[level].bins
-                         * count_taps(rows, counts[1], doublings, m.loops.idempotent)
-                         * count_taps(columns, counts[2], doublings, m.loops.idempotent))
-                rows, columns = rows + counts[1], columns + counts[2]
+        if not is_accurate(boxes, doublings, m):
+            continue
+        taps, before = 0, [0, 0]
+        for level in pooling.levels:
+            nests = parent_of(boxes, &level, m) != NULL
+            for sample in range(sampled):
+                box = sample * count // sampled
+                if boxes.each[box].overhangs or not nests:
+                    taps += (<double>level.bins
+                             * count_taps(extents_of(boxes, box, 0) + before[0], level.counts[1],
+                                          doublings, m.loops.idempotent)
+                             * count_taps(extents_of(boxes, box, 1) + before[1], level.counts[2],
+                                          doublings, m.loops.idempotent))
+            before = [before[0] + level.counts[1], before[1] + level.counts[2]]
         work += taps * count / sampled * (
             WORK_PER_TAP + WORK_PER_TAP_AND_MEGABYTE * entries * m.loops.slot_bytes / 1e6)
         if work < best.work:
@@ -89,10 +116,10 @@ cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept:
     return best
 
 
-# Where the taps of one level of one side begin among the job's offsets, and how many a bin has.
+# Like Taps, with positions in the job's lists.
 cdef struct Listed:
-    uint32_t first
-    int32_t taps
+    uint32_t first, first_width
+    int32_t bins, per_bin
 
 
 @cython.final
@@ -110,6 +137,7 @@ cdef class TableJob(Job):
     cdef Py_ssize_t width, cells, table_bytes, bins_at, zero_at, portions
     cdef vector[uint32_t] offsets, bin_slots
     cdef vector[Listed] listed[2]  # for each axis, by side and then level
+    cdef vector[Listed] nested[2]  # by level: its taps among the bins of its parent, if any
     cdef vector[double] widths[2]  # of the extents, for a mean; that of an empty bin is 1
     cdef bint too_many_taps
 
@@ -135,28 +163,38 @@ cdef class TableJob(Job):
                 elif cell == stop:
                     break
                 else:
-                    doublings = doublings_within(stop - cell, doublings)
+                    doublings = doublings_within((stop - cell) & (cell - stop), self.doublings)
                 self.offsets[first + i * taps + tap] = doublings * table_bytes + cell * cell_bytes
                 cell += 1 << doublings
         return taps
 
     cdef int list_sides(self, int axis) except -1:
-        """Return the most taps of any bin."""
         cdef vector[Extent]* extents = &self.boxes.extents[axis]
-        cdef size_t first = 0
+        cdef uint32_t laid = 0
         cdef Listed listed
-        cdef int most = 0
-        while first < extents.size():
+        while laid < extents.size():
             for level in self.boxes.pooling.levels:
-                listed.first = self.offsets.size()
-                listed.taps = self.list_windows(&extents[0][first], level.counts[1 + axis], axis)
+                listed = Listed(self.offsets.size(), laid, level.counts[1 + axis], 0)
+                listed.per_bin = self.list_windows(&extents[0][laid], listed.bins, axis)
                 self.listed[axis].push_back(listed)
-                most = max(most, listed.taps)
-                first += level.counts[1 + axis]
+                laid += listed.bins
         if self.map.loops.divides:
             for extent in extents[0]:
                 self.widths[axis].push_back(max(width_of(extent), 1))
-        return most
+        return 0
+
+    cdef int list_parents(self, int axis) except -1:
+        cdef Py_ssize_t i, slot_bytes = self.map.loops.slot_bytes
+        cdef const Level* parent
+        for level in self.boxes.pooling.levels:
+            parent = parent_of(self.boxes, &level, &self.map)
+            self.nested[axis].push_back(Listed(self.offsets.size(), 0, level.counts[1 + axis], 0))
+            if parent:
+                self.nested[axis].back().per_bin = parent.counts[1 + axis] // level.counts[1 + axis]
+                for i in range(parent.counts[1 + axis]):
+                    self.offsets.push_back(i * slot_bytes if axis else
+                                           self.bin_slots[parent.first_bin + i * parent.counts[2]])
+        return 0
 
     cdef void fill_first_table(self, const Block* block, char* table, char* staging) noexcept nogil:
         cdef const Map* m = &self.map
@@ -198,36 +236,34 @@ cdef class TableJob(Job):
                 self.map.loops.merge_pairs(table, half, half + distance * self.map.loops.slot_bytes,
                                            max(self.cells - reach, 0))
 
-    cdef inline Taps taps_of(self, Py_ssize_t box, int axis, const Level* level, Py_ssize_t index,
-                             Py_ssize_t bins_before) noexcept nogil:
-        cdef Py_ssize_t side = self.boxes.each[box].sides[axis]
-        cdef Listed listed = self.listed[axis][side * self.boxes.pooling.levels.size() + index]
-        cdef const double* widths = NULL
-        if self.map.loops.divides:
-            widths = &self.widths[axis][side * self.boxes.per_side[axis] + bins_before]
-        return Taps(&self.offsets[listed.first], widths, level.counts[1 + axis], listed.taps)
-
     cdef void pool_box(self, Block block, Py_ssize_t box, Py_ssize_t next_box,
                        char* tables) noexcept nogil:
         cdef const Map* m = &self.map
-        cdef const int64_t* first_cells = self.boxes.each[box].first_cells
+        cdef const Box* own = &self.boxes.each[box]
         cdef Py_ssize_t corner = m.loops.slot_bytes * (
-            (first_cells[0] - self.boxes.hull[0].start) * self.width
-            + first_cells[1] - self.boxes.hull[1].start)
+            (own.first_cells[0] - self.boxes.hull[0].start) * self.width
+            + own.first_cells[1] - self.boxes.hull[1].start)
         corner = min(corner, self.zero_at)  # that of a box off the map may lie past the tables
-        cdef Py_ssize_t index, rows_before = 0, columns_before = 0
+        cdef Py_ssize_t index, axis, start, levels = self.boxes.pooling.levels.size()
         cdef const Level* level
-        cdef Taps rows, columns
+        cdef const Listed* listed
+        cdef Taps[2] taps
         cdef Target target
         cdef Bins bins
+        cdef bint nests
         block.outer = self.boxes.numbers[box]
-        for index in range(<Py_ssize_t>self.boxes.pooling.levels.size()):
+        for index in self.boxes.pooling.finest_first:
             level = &self.boxes.pooling.levels[index]
-            rows = self.taps_of(box, 0, level, index, rows_before)
-            columns = self.taps_of(box, 1, level, index, columns_before)
-            rows_before, columns_before = rows_before + rows.bins, columns_before + columns.bins
-            m.loops.merge_taps(tables + self.bins_at + level.first_bin * m.loops.slot_bytes,
-                               tables + corner, self.zero_at - corner, &rows, &columns)
+            nests = self.nested[0][index].per_bin and not own.overhangs
+            for axis in range(2):
+                listed = (&self.nested[axis][index] if nests else
+                          &self.listed[axis][own.sides[axis] * levels + index])
+                taps[axis] = Taps(&self.offsets[listed.first], NULL, listed.bins, listed.per_bin)
+                if m.loops.divides:
+                    taps[axis].widths = &self.widths[axis][listed.first_width]
+            start = 0 if nests else corner
+            m.loops.merge_taps(tables + self.bin_slots[level.first_bin], tables + start,
+                               self.zero_at - start, &taps[0], &taps[1])
             target = target_of(m, &self.output, level, &block)
             target.ahead = (self.boxes.numbers[next_box] - block.outer) * self.output.row_stride
             bins = Bins(&self.bin_slots[level.first_bin], NULL, level.bins)
@@ -273,15 +309,14 @@ cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* outpu
     job.zero_at = job.bins_at + max(bins, SPARE_SLOTS) * slot_bytes
     for i in range(bins):
         job.bin_slots.push_back(job.bins_at + i * slot_bytes)
-    cdef int depth = 2 * choice.doublings + job.list_sides(0) - 1 + job.list_sides(1) - 1
+    for i in range(2):
+        job.list_sides(i)
+        job.list_parents(i)
     job.portions, job.tasks = 1, count_blocks(m, m.loops.lanes)
     job.work_per_task = choice.work
     job.scratch_bytes = job.zero_at + slot_bytes
     job.scratch_bytes += staging_bytes(&job.map, job.width * m.loops.lanes)
     job.nbytes = boxes.each.size() * sizeof(Box) + job.offsets.capacity() * sizeof(uint32_t)
-    cdef double largest_bin = 1
     for i in range(2):
         job.nbytes += boxes.extents[i].capacity() * (sizeof(Extent) + sizeof(double))
-        largest_bin *= widest(boxes.extents[i].data(), boxes.extents[i].size())
-    cdef bint accurate = depth <= m.loops.most_depth and largest_bin <= m.loops.most_cells
-    return job if accurate and not job.too_many_taps else None
+    return None if job.too_many_taps else job
