@@ -111,7 +111,8 @@ struct Loops {
     void (*merge_runs)(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths,
                        ptrdiff_t count);
     void (*merge_pairs)(char* to, const char* a, const char* b, ptrdiff_t slots);
-    void (*merge_taps)(char* to, const char* tables, uint32_t zero, const Taps* rows, const Taps* columns);
+    void (*merge_taps)(char* to, const char* tables, size_t zero, const Taps* rows, const Taps* columns,
+                       bool overhangs);
     void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, const StepRun*);
     // strips.h
     void (*separate)(const Strips* to, const char* from, ptrdiff_t pixels, ptrdiff_t pixel_cells);

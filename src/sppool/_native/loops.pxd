@@ -70,7 +70,8 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*merge_runs)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
                            Py_ssize_t) noexcept nogil
         void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
-        void (*merge_taps)(char*, const char*, uint32_t, const Taps*, const Taps*) noexcept nogil
+        void (*merge_taps)(char*, const char*, size_t, const Taps*, const Taps*,
+                           bint) noexcept nogil
         void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*, const StepRun*) noexcept nogil
         void (*separate)(const Strips*, const char*, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*merge_ranges)(const Strips*, const Strips*, const Ranges*) noexcept nogil

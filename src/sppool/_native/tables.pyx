@@ -263,7 +263,7 @@ cdef class TableJob(Job):
                     taps[axis].widths = &self.widths[axis][listed.first_width]
             start = 0 if nests else corner
             m.loops.merge_taps(tables + self.bin_slots[level.first_bin], tables + start,
-                               self.zero_at - start, &taps[0], &taps[1])
+                               self.zero_at - start, &taps[0], &taps[1], own.overhangs)
             target = target_of(m, &self.output, level, &block)
             target.ahead = (self.boxes.numbers[next_box] - block.outer) * self.output.row_stride
             bins = Bins(&self.bin_slots[level.first_bin], NULL, level.bins)
