@@ -69,7 +69,7 @@ cdef bint has_overflowed(cnp.ndarray rows) noexcept
 # Copies rows of odd cells to `buffer`, which has a vector to spare, as plain ones.
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil
 # Loops.fold for any number of any rows. `rows.ahead`, unless 0, says where the next call starts.
-cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, Rows rows, bint fresh,
+cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, bint fresh,
                     char* staging) noexcept nogil
 # Merges these layers and rows of a span into a strip. A pixel is `pixel_cells` cells.
 cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows, const Span* span,

@@ -162,11 +162,11 @@ cdef inline void fold_once(const Map* m, char* to, Py_ssize_t pitch, const Rows*
         m.loops.fold(to, pitch, rows, fresh)
 
 
-cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, Rows rows, bint fresh,
+cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, bint fresh,
                     char* staging) noexcept nogil:
     # A few rows at a time, so that they stay in cache and no sum overflows. Each fold prefetches
     # for the next.
-    cdef Rows few = rows
+    cdef Rows few
     cdef Py_ssize_t row_bytes = rows.run * m.itemsize, most = rows.count * rows.layers
     cdef Py_ssize_t most_layers = rows.layers, row, layer = 0
     cdef Py_ssize_t most_bytes = BYTES_PER_PLANAR_FOLD if m.memory == PLANAR else BYTES_PER_FOLD
@@ -175,6 +175,10 @@ cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, Rows rows, bint fr
         most = 1 if m.staged else 2 * partial_bytes(m.loops) // m.itemsize
         most = min(max(most_bytes // row_bytes, most), MAX_FOLDED_ROWS)
         most_layers = max(most // rows.count, 1)
+    elif rows.ahead:  # copying `rows`, which has just been written, would stall a short fold
+        fold_once(m, to, pitch, rows, fresh, staging)
+        return
+    few = rows[0]
     while layer < rows.layers:
         few.layers = min(most_layers, rows.layers - layer)
         row = 0
@@ -206,7 +210,7 @@ cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows,
             cells = rows_of(m, first + z * m.strides[0], span.wrap * pixel_cells - unused,
                             span.width // span.wrap, span.wrap * m.strides[2])
             cells.layers, cells.layer_stride = height, m.strides[1]
-            fold_rows(m, strip, 0, cells, fresh and z == 0, staging)
+            fold_rows(m, strip, 0, &cells, fresh and z == 0, staging)
         width %= span.wrap
         first += (span.width - width) * m.strides[2]
         strip += span.wrap * pixel_cells * partial_bytes(m.loops)
@@ -216,4 +220,4 @@ cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows,
         cells.layers, cells.layer_stride = depth, m.strides[0]
         if depth > 1:
             cells.ahead = height * m.strides[1]
-        fold_rows(m, strip, 0, cells, fresh, staging)
+        fold_rows(m, strip, 0, &cells, fresh, staging)

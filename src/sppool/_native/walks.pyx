@@ -102,7 +102,7 @@ cdef void fill_pieces(const Map* m, MosaicPlan plan, const Block* block, char* m
                 rows.ahead = start + rows.layers * m.strides[1] - rows.first
             else:
                 rows.ahead = next_block - rows.first
-            fold_rows(m, mosaic + unit * m.loops.slot_bytes, plan.program.pitch, rows, z == 0,
+            fold_rows(m, mosaic + unit * m.loops.slot_bytes, plan.program.pitch, &rows, z == 0,
                       staging)
         x += 1
         if x == plan.pieces[2]:
