@@ -33,6 +33,19 @@ def test_boxes_of_one_size_on_and_off_the_map(reduce):
     oracle.assert_pooled(oracle.regions, y, x, boxes, [2], scale=1, reduce=reduce)
 
 
+@pytest.mark.parametrize("reduce", ["max", "nanmax", "mean"])
+@pytest.mark.parametrize("shape", [(38, 50), (5, 400)])
+def test_levels_that_divide_each_other(isa, shape, reduce):
+    """The cells are negative, so that an empty bin's 0 would show in a coarser one."""
+    rng = np.random.default_rng(0)
+    x = awkward.values(rng, (1, 9, *shape), "f4", "negative")
+    boxes = np.vstack([awkward.random_boxes(rng, 30, x.shape, overhang=by) for by in (0, 1, 9)])
+    options = {"levels": [1, (2, 3), (4, 6), (4, 2), (1, 3), (4, 6)], "reduce": reduce, "scale": 1}
+    with hook.forced(box_path="tables"):
+        y = sppool.spp_regions(x, boxes, **options)
+    oracle.assert_pooled(oracle.regions, y, x, boxes, **options)
+
+
 def test_the_paper_s_projection():
     boxes = [[0, 0, 64, 48], [20, 20, 21, 21], [-1e30, -1e30, 1e30, 1e30], [900, 0, 999, 16]]
     y = sppool.spp_regions(RAMP, boxes, 1, scale=1 / 16, projection="paper")
