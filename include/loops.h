@@ -76,7 +76,7 @@ struct Strips {
     ptrdiff_t count, pitch;
 };
 
-// One level of a box, along one axis. Every bin has as many taps, which are offsets into the tables.
+// One level of a box, along one axis. Every bin has as many taps, which are offsets of slots.
 struct Taps {
     const uint32_t* offsets;
     const double* widths;  // of the bins, for a mean

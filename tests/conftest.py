@@ -17,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks
+
 if os.environ.get("CI"):
     # A missing optional package must fail here, not skip.
     pytest.importorskip = importlib.import_module

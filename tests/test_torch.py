@@ -157,7 +157,9 @@ def test_tracing_and_quantisation():
     model, x = small_network().eval(), torch.rand(2, 3, 12, 9)
     for traced in torch.fx.symbolic_trace(model), make_fx(model)(x), torch.jit.trace(model, x):
         assert torch.equal(traced(1 - x), model(1 - x))
-    prepared = quantize_fx.prepare_fx(model, get_default_qconfig_mapping("qnnpack"), (x,))
+    # With another engine's settings, sums saturate on some CPUs.
+    settings = get_default_qconfig_mapping(torch.backends.quantized.engine)
+    prepared = quantize_fx.prepare_fx(model, settings, (x,))
     prepared(x)
     torch.testing.assert_close(quantize_fx.convert_fx(prepared)(x), model(x), atol=0.05, rtol=0)
 
