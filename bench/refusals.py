@@ -25,7 +25,11 @@ EXPECTED_ERRORS = {
         r"Could not find an implementation for",
         r"\(MaxRoiPool\) bound to different types",
     ],
-    "OpenVINO": [r"MaxRoiPool operator only supports float", r"ROIs is expected to be a floating"],
+    "OpenVINO": [
+        r"MaxRoiPool operator only supports float",
+        r"ROIs is expected to be a floating",
+        r"must be numeric. Got: boolean",
+    ],
 }
 
 

@@ -95,13 +95,13 @@ constexpr Dtype long_integer() {
     return integer<T>(&LOOPS<Max<T>>, &LOOPS<Mean<T, double, double>>);
 }
 
-// `Value` holds any cell, `Partial` the sum of a fold, and `Sum` any sum.
-template <class T, class Value, class Partial, class Sum>
+// `Value` holds any cell, and `Sum` any sum.
+template <class T, class Value, class Sum, class PreciseMean = Mean<T, Sum, T, Sum>>
 constexpr Dtype floating(const Loops* quick_mean = nullptr, const Loops* quick_nanmean = nullptr) {
     Dtype dtype{same<T, BFloat> ? 'V' : 'f',
                 sizeof(T),
                 {{&LOOPS<std::conditional_t<IS_16_BIT_FLOAT<T>, MaxOfRanks<T>, Max<T>>>},
-                 {&LOOPS<Mean<T, Partial, T, Sum>>, quick_mean},
+                 {&LOOPS<PreciseMean>, quick_mean},
                  {&LOOPS<NanMax<T, Value>>},
                  {&LOOPS<NanMean<T, Sum>>, quick_nanmean}}};
     dtype.loops[0][WIDE_ARGMAX] = &LOOPS<WideArgmax<T, Sum, false>>;
@@ -114,10 +114,11 @@ constexpr Dtype floating(const Loops* quick_mean = nullptr, const Loops* quick_n
 }
 
 constexpr Dtype DTYPES[] = {
-    floating<float, float, double, double>(SHORT_SUMS<Mean<float, float, float, float>>, SHORT_SUMS<NanMean<float, float>>),
-    floating<double, double, double, double>(),
-    floating<Half, float, float, double>(),
-    floating<BFloat, float, double, double>(&QUICK_LOOPS<Mean<BFloat, float, BFloat>>),
+    floating<float, float, double>(SHORT_SUMS<Mean<float, float, float, float>>, SHORT_SUMS<NanMean<float, float>>),
+    floating<double, double, double>(),
+    // The errors of so many additions stay below a quarter of the result's own rounding.
+    floating<Half, float, double, Mean<Half, float, Half>>(&QUICK_LOOPS<Mean<Half, float, Half, float>, 0, 1 << 10>),
+    floating<BFloat, float, double, ScaledMean>(&QUICK_LOOPS<Mean<BFloat, float, BFloat, float>, 0, 1 << 13>),
     // float32 holds the sum of so many bytes exactly.
     short_integer<uint8_t, int16_t>(&QUICK_LOOPS<Mean<uint8_t, int16_t, float, float>, 1 << 16>),
     short_integer<int8_t, int16_t>(),
@@ -128,7 +129,7 @@ constexpr Dtype DTYPES[] = {
     long_integer<int64_t>(),
     long_integer<uint64_t>(),
     integer<Bool>(&LOOPS<Max<Bool, uint8_t, int32_t, uint8_t>>, &LOOPS<Mean<Bool, int16_t, float>>),
-    floating<long double, long double, long double, long double>(),
+    floating<long double, long double, long double>(),
 };
 
 }  // namespace

@@ -138,6 +138,18 @@ struct Mean : Reduction<Cell, Partial, Work, Out> {
     static INLINE Vector<Work> finish(Vector<Work> sum, Size size, Size /* cells */) { return sum / size; }
 };
 
+// Folds bfloat16 in float32. Scaling it down first is exact, and keeps a fold from overflowing.
+struct ScaledMean : Mean<BFloat, float, BFloat> {
+    template <class To>
+    static INLINE Vector<To> read(const char* from, ptrdiff_t /* position */) {
+        return read_as<BFloat, To, LANES<To>>(from) * To(same<To, float> ? 1.0 / MAX_FOLDED_ROWS : 1);
+    }
+
+    static INLINE Vector<double> widen(Vector<float, LANES<double>> sum) {
+        return Mean::widen(sum) * double(MAX_FOLDED_ROWS);
+    }
+};
+
 // A sum of numbers, paired with a count of NaNs.
 template <class Cell, class Sum>
 struct NanMean : Reduction<Cell, Pair<Sum, Sum>, Pair<Sum, Sum>, Cell> {

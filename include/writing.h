@@ -7,8 +7,8 @@ namespace {
 template <class R, class Out>
 INLINE Vector<First<typename R::Work>> divide(Slot<R> sum, const Divisor& divisor) {
     using Sum = First<typename R::Work>;
-    // Multiplying is faster, and its extra rounding vanishes if the result is narrower than the sum.
-    if constexpr (same<Sum, typename R::Work> && sizeof(Out) < sizeof(Sum)) return sum * divisor.inverse;
+    // Multiplying is faster, and its extra rounding vanishes if a float64 sum is narrowed.
+    if constexpr (same<typename R::Work, double> && sizeof(Out) < sizeof(Sum)) return sum * divisor.inverse;
     else return R::finish(sum, Sum(divisor.size), Sum(divisor.cells));
 }
 

@@ -39,6 +39,13 @@ def test_bfloat16_keeps_its_dtype(isa, bfloat16, reduce, walk):
             np.testing.assert_allclose(y.astype("f4"), call(x.astype("f4")), 2**-8, 1e-6)
 
 
+@pytest.mark.parametrize("shape", [(3, 20), (100_000, 20)])
+def test_means_of_extreme_bfloat16s(isa, bfloat16, shape):
+    for bits in 0x0001, 0x0081, 0x3DCD, 0x7F7F, 0xFF7F:
+        x = np.full(shape, bits, np.uint16).view(bfloat16)
+        assert (sppool.spp(x, 1, reduce="mean", layout="LC").view(np.uint16) == bits).all()
+
+
 def test_every_bfloat16_survives_and_means_round_to_nearest(isa, bfloat16):
     values = np.arange(1 << 16, dtype=np.uint16).view(bfloat16)
     y = sppool.spp(values[:, None], 1, layout="CL")

@@ -75,11 +75,14 @@ cdef double turn_work(const Map* m, const Lattice* lattice) noexcept nogil:
         reads[axis] = min(reads[axis], READS_IN_GROUPS * m.sizes[axis])
     cdef bint narrow = m.loops.permutes and reads[2] < m.loops.lanes / 2.0 * lattice.counts[2]
     cdef double per_bin = WORK_PER_NARROW_BIN if narrow else WORK_PER_WIDE_BIN
-    cdef double per_row = (WORK_PER_ROW + WORK_PER_STRIP_VECTOR * reads[2] / m.loops.lanes
-                           + per_bin * max(lattice.counts[2], m.loops.lanes))
+    cdef double rows = <double>lattice.counts[0] * lattice.counts[1]
     cdef double per_cell = WORK_PER_BYTE * m.itemsize + WORK_PER_STAGED_CELL * m.staged
-    return (per_cell * reads[0] * reads[1] * reads[2]
-            + per_row * lattice.counts[0] * lattice.counts[1])
+    cdef double folding = per_cell * reads[0] * reads[1] * reads[2]
+    cdef double merging = WORK_PER_STRIP_VECTOR * rows * reads[2] / m.loops.lanes
+    # A single row of plain cells is merged where it lies, as fast as it arrives.
+    cdef bint in_place = m.loops.plain and not m.staged and m.sizes[0] * m.sizes[1] == 1
+    return ((max(folding, merging) if in_place else folding + merging)
+            + rows * (WORK_PER_ROW + per_bin * max(lattice.counts[2], m.loops.lanes)))
 
 
 cdef double estimate_rows(const Map* m, Edges edges) noexcept:
