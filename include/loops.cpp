@@ -20,7 +20,7 @@ constexpr Loops make_loops() {
     loops.idempotent = R::IDEMPOTENT;
     loops.divides = R::DIVIDES;
     loops.plain = same<Cell, typename R::Work>;
-    loops.permutes = PERMUTES && loops.lanes > 1;
+    loops.most_permutes = loops.lanes > 1 ? MOST_PERMUTES : 0;
     loops.most_cells = loops.most_depth = INFINITY;
     loops.fold = fold<R>;
     loops.refold = fold<Slots>;

@@ -97,7 +97,7 @@ struct Loops {
     bool idempotent;  // merging a cell twice changes nothing
     bool divides;
     bool plain;       // a cell is a partial result as it is, so a row of cells is a strip
-    bool permutes;    // whether a Reach may have windows
+    int most_permutes;  // a Reach's taps times its windows; past that, loads for each range are faster
     // Quick sums may overflow, and are accurate only for so many cells, added in a tree so deep.
     bool quick;
     double most_cells, most_depth;

@@ -26,6 +26,7 @@ INLINE Pair<A, B, N> shuffle(Pair<A, B, N> a, Pair<A, B, N> b) {
 }
 
 constexpr bool PERMUTES = VECTOR_BYTES >= 32;
+constexpr int MOST_PERMUTES = VECTOR_BYTES == 64 ? 24 : PERMUTES ? 4 : 0;  // AVX2 needs three instructions for one
 
 #if VECTOR_BYTES >= 32
 // A shuffle in an order that is known only at run time. High bits of the order are ignored.

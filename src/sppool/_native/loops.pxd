@@ -59,7 +59,8 @@ cdef extern from "loops.h" namespace "sppool" nogil:
 
     ctypedef struct Loops:
         Py_ssize_t lanes, slot_bytes
-        bint paired, idempotent, divides, plain, permutes, quick
+        bint paired, idempotent, divides, plain, quick
+        int most_permutes
         double most_cells, most_depth
         void (*fold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
         void (*refold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil

@@ -21,7 +21,6 @@ cdef enum:
     MAX_ROWS_AT_ONCE = 16
     GROUP_BYTES = 2 << 20    # of the strips that a group of overlapping bins needs at once
     LEAST_GROUPED_WIDTH = 16  # narrower bins are quicker to merge in full
-    MAX_PERMUTES = 24        # for a vector of bins; past that, each bin gets its own loads
     MAX_UNUSED_CELLS = 31    # of a pixel, unless most of its cells are used
     PLANES_SIDE_BY_SIDE = 16  # in a block, where the output has channels fastest
 cdef double READS_IN_GROUPS = 2.5  # of each cell, with the merges that follow
@@ -73,7 +72,7 @@ cdef double turn_work(const Map* m, const Lattice* lattice) noexcept nogil:
         reads[axis] = <double>lattice.counts[axis] * width_of(
             lattice.extents[axis][lattice.counts[axis] // 2])
         reads[axis] = min(reads[axis], READS_IN_GROUPS * m.sizes[axis])
-    cdef bint narrow = m.loops.permutes and reads[2] < m.loops.lanes / 2.0 * lattice.counts[2]
+    cdef bint narrow = m.loops.most_permutes and 2 * reads[2] < m.loops.lanes * lattice.counts[2]
     cdef double per_bin = WORK_PER_NARROW_BIN if narrow else WORK_PER_WIDE_BIN
     cdef double rows = <double>lattice.counts[0] * lattice.counts[1]
     cdef double per_cell = WORK_PER_BYTE * m.itemsize + WORK_PER_STAGED_CELL * m.staged
@@ -118,7 +117,7 @@ cdef double add_reaches(RangeList* ranges, const Loops* loops) except -1:
         for i in range(first, first + lanes if tiles else first):
             tiles &= ranges.widths[i] == taps and ranges.starts[i] == base + (i - first) * taps
         windows = (furthest - base) // <int32_t>(2 * lanes) + 1
-        if not loops.permutes or <int64_t>taps * windows > MAX_PERMUTES:
+        if <int64_t>taps * windows > loops.most_permutes:
             windows = 0
         ranges.reaches.push_back(Reach(base, taps, windows, tiles))
         # A wide range is merged in parts of up to 16 vectors, and then its lanes in a tree.
