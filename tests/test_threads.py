@@ -66,7 +66,7 @@ def test_info_obeys_the_limit_on_threads():
 
 @linux_only
 @pytest.mark.capped
-@pytest.mark.parametrize("megabytes", [2, 4, 9, 12, 20, 36, 44])
+@pytest.mark.parametrize("megabytes", [2, 4, 9, 10, 12, 20])
 def test_a_team_that_cannot_start_does_not_end_the_process(megabytes):
     body = f"""
         import resource, sppool

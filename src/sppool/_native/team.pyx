@@ -34,14 +34,14 @@ cdef extern from * nogil:
             && running.dli_fbase == pausing.dli_fbase;
     }
     // A runtime ends the process if it cannot start a thread, so try first. The stacks are kept for
-    // reuse, and so must be large enough for LLVM's, which asks for more than the default.
+    // reuse, and so must be large enough for LLVM's, which asks for a little over the default.
     static bool can_start(int count) {
         pthread_attr_t options;
         pthread_t member;
         size_t stack;
         pthread_attr_init(&options);
         pthread_attr_getstacksize(&options, &stack);
-        pthread_attr_setstacksize(&options, 2 * stack);
+        pthread_attr_setstacksize(&options, stack + (1 << 20));
         bool started = !pthread_create(&member, &options, [](void* none) { return none; }, nullptr);
         pthread_attr_destroy(&options);
         bool all_started = started && (count == 1 || can_start(count - 1));
@@ -160,7 +160,7 @@ cdef inline bint may_lead() noexcept nogil:
 
 cdef bint lead(int team, Region region, void* argument) noexcept nogil:
     global started_team
-    if team > started_team and not can_start(team):
+    if team > started_team and not can_start(team - 1 if may_lead() else team):
         return False
     if may_lead():
         started_team = team
