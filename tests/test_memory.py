@@ -205,3 +205,27 @@ def test_memory_stays_flat_as_sizes_change(calls):
         print(y.shape)
     """
     assert capped(body, timeout=600) == "(1, 21)"
+
+
+@pytest.mark.capped
+@pytest.mark.parametrize(
+    "call",
+    [
+        "spp(x, (7, 3, 1))",
+        "spp(x, 40, scheme='adaptive', reduce='mean')",
+        "spp_backward(x, ones(1, 21), reduce='mean')",
+        "spp_regions(x, [[0, 0, i, i] for i in range(9)])",
+        "spp_regions(x, [[0, 0, i, i] for i in range(9)], reduce='mean')",
+    ],
+)
+def test_no_plan_leaks(call):
+    body = f"""
+        from sppool._native import cache
+        x = ones(1, 1, 50, 50)
+        allow(3)
+        for _ in range(5000):
+            cache.forget()
+            y = sppool.{call}
+        print(y.all())
+    """
+    assert capped(body) == "True"

@@ -37,7 +37,7 @@ def force(str path, list log):
 cdef Py_ssize_t add_side(Boxes boxes, int axis, int64_t first, int64_t cells,
                          int64_t size) except -1:
     """Lay adaptive bins over `cells` from `first` on, and then clip them to `size` cells."""
-    cdef vector[Extent]* extents = &boxes.extents[axis]
+    cdef vector[Extent]* extents = &boxes.sides.along[axis]
     cdef Py_ssize_t bins, laid = extents.size(), side = laid // boxes.per_side[axis]
     extents.resize(laid + boxes.per_side[axis])
     for level in boxes.pooling.levels:

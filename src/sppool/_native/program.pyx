@@ -18,6 +18,11 @@ cdef struct Built:
     Py_ssize_t first_slot  # in Writer.slots, row-major
 
 
+# A struct, since Cython never frees an array of vectors that is a class's own attribute.
+cdef struct Waiting:
+    vector[Step] steps[5]  # by their number of sources
+
+
 # Consecutive extents of a lattice that make up a larger one.
 cdef struct Cover:
     Py_ssize_t first, count
@@ -60,7 +65,7 @@ cdef class Writer:
     cdef vector[uint32_t] slots, terms
     cdef vector[int] depths  # of each slot
     cdef vector[Cover] covers
-    cdef vector[Step] waiting[5]  # by their number of sources
+    cdef Waiting waiting
     cdef vector[vector[Extent]] owned
 
     cdef int set_axis(self, Lattice* lattice, int axis, vector[Py_ssize_t]& cuts) except -1:
@@ -176,6 +181,7 @@ cdef class Writer:
         cdef const Cover* rows = layers + wanted.counts[0]
         cdef const Cover* columns = rows + wanted.counts[1]
         cdef Py_ssize_t z, y, x, sources
+        cdef vector[Step]* steps
         self.known.push_back(Built(wanted[0], self.slots.size()))
         for z in range(wanted.counts[0]):
             for y in range(wanted.counts[1]):
@@ -184,11 +190,11 @@ cdef class Writer:
                     self.slots.push_back(self.merge_terms())
         # Like steps run together. Only the last step of a bin has under four sources.
         for sources in range(4, 1, -1):
-            if not self.waiting[sources].empty():
-                self.program.runs.push_back(StepRun(self.waiting[sources].size(), sources))
-                self.program.steps.insert(self.program.steps.end(), self.waiting[sources].begin(),
-                                          self.waiting[sources].end())
-                self.waiting[sources].clear()
+            steps = &self.waiting.steps[sources]
+            if not steps.empty():
+                self.program.runs.push_back(StepRun(steps.size(), sources))
+                self.program.steps.insert(self.program.steps.end(), steps.begin(), steps.end())
+                steps.clear()
         return 0
 
     cdef int list_terms(self, const Built* source, Cover layers, Cover rows,
@@ -220,7 +226,7 @@ cdef class Writer:
             taken += sources
             step.to = self.program.pitch
             self.program.pitch += slot_bytes
-            self.waiting[sources].push_back(step)
+            self.waiting.steps[sources].push_back(step)
             self.terms.push_back(step.to)
             self.depths.push_back(depth + (2 if sources > 2 else 1))
             self.program.depth = max(self.program.depth, self.depths.back())

@@ -21,15 +21,20 @@ cdef struct Box:
     bint overhangs  # so far that a bin may be empty
 
 
+# A struct, since Cython never frees an array of vectors that is a class's own attribute.
+cdef struct Sides:
+    vector[Extent] along[2]  # by side, then level
+
+
 # Some boxes of one sample.
 cdef class Boxes:
     cdef Pooling pooling
     cdef vector[Box] each
-    cdef const int64_t* numbers     # of these boxes in the call, and so of their rows of output
-    cdef vector[Extent] extents[2]  # by side, then level
-    cdef Py_ssize_t per_side[2]     # extents
-    cdef Extent hull[2]             # the rectangle that holds all boxes
-    cdef double area                # of all boxes
+    cdef const int64_t* numbers  # of these boxes in the call, and so of their rows of output
+    cdef Sides sides
+    cdef Py_ssize_t per_side[2]  # extents
+    cdef Extent hull[2]          # the rectangle that holds all boxes
+    cdef double area             # of all boxes
 
 
 cdef struct Choice:
@@ -43,4 +48,4 @@ cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* outpu
 
 
 cdef inline const Extent* extents_of(Boxes boxes, Py_ssize_t box, int axis) noexcept nogil:
-    return &boxes.extents[axis][boxes.each[box].sides[axis] * boxes.per_side[axis]]
+    return &boxes.sides.along[axis][boxes.each[box].sides[axis] * boxes.per_side[axis]]

@@ -72,7 +72,7 @@ cdef bint is_accurate(Boxes boxes, int doublings, const Map* m) noexcept:
     cdef int64_t width
     cdef int axis
     for axis in range(2 if m.loops.quick else 0):
-        width = widest(boxes.extents[axis].data(), boxes.extents[axis].size())
+        width = widest(boxes.sides.along[axis].data(), boxes.sides.along[axis].size())
         depth += doublings + (width >> doublings)
         largest_bin *= width
     return depth <= m.loops.most_depth and largest_bin <= m.loops.most_cells
@@ -122,6 +122,13 @@ cdef struct Listed:
     int32_t bins, per_bin
 
 
+# Each has an entry for each axis. As with Sides, the struct is what frees them.
+cdef struct Lists:
+    vector[Listed] listed[2]  # by side, then level
+    vector[Listed] nested[2]  # by level: its taps among the bins of its parent, if any
+    vector[double] widths[2]  # of the extents, for a mean; that of an empty bin is 1
+
+
 @cython.final
 @cython.no_gc
 cdef class TableJob(Job):
@@ -136,9 +143,7 @@ cdef class TableJob(Job):
     cdef int doublings
     cdef Py_ssize_t width, cells, table_bytes, bins_at, zero_at, portions
     cdef vector[uint32_t] offsets, bin_slots
-    cdef vector[Listed] listed[2]  # for each axis, by side and then level
-    cdef vector[Listed] nested[2]  # by level: its taps among the bins of its parent, if any
-    cdef vector[double] widths[2]  # of the extents, for a mean; that of an empty bin is 1
+    cdef Lists lists
     cdef bint too_many_taps
 
     cdef int list_windows(self, const Extent* extents, Py_ssize_t count, int axis) except -1:
@@ -169,31 +174,33 @@ cdef class TableJob(Job):
         return taps
 
     cdef int list_sides(self, int axis) except -1:
-        cdef vector[Extent]* extents = &self.boxes.extents[axis]
+        cdef vector[Extent]* extents = &self.boxes.sides.along[axis]
         cdef uint32_t laid = 0
         cdef Listed listed
         while laid < extents.size():
             for level in self.boxes.pooling.levels:
                 listed = Listed(self.offsets.size(), laid, level.counts[1 + axis], 0)
                 listed.per_bin = self.list_windows(&extents[0][laid], listed.bins, axis)
-                self.listed[axis].push_back(listed)
+                self.lists.listed[axis].push_back(listed)
                 laid += listed.bins
         if self.map.loops.divides:
             for extent in extents[0]:
-                self.widths[axis].push_back(max(width_of(extent), 1))
+                self.lists.widths[axis].push_back(max(width_of(extent), 1))
         return 0
 
     cdef int list_parents(self, int axis) except -1:
         cdef Py_ssize_t i, slot_bytes = self.map.loops.slot_bytes
         cdef const Level* parent
+        cdef Listed listed
         for level in self.boxes.pooling.levels:
             parent = parent_of(self.boxes, &level, &self.map)
-            self.nested[axis].push_back(Listed(self.offsets.size(), 0, level.counts[1 + axis], 0))
+            listed = Listed(self.offsets.size(), 0, level.counts[1 + axis], 0)
             if parent:
-                self.nested[axis].back().per_bin = parent.counts[1 + axis] // level.counts[1 + axis]
+                listed.per_bin = parent.counts[1 + axis] // listed.bins
                 for i in range(parent.counts[1 + axis]):
                     self.offsets.push_back(i * slot_bytes if axis else
                                            self.bin_slots[parent.first_bin + i * parent.counts[2]])
+            self.lists.nested[axis].push_back(listed)
         return 0
 
     cdef void fill_first_table(self, const Block* block, char* table, char* staging) noexcept nogil:
@@ -254,13 +261,13 @@ cdef class TableJob(Job):
         block.outer = self.boxes.numbers[box]
         for index in self.boxes.pooling.finest_first:
             level = &self.boxes.pooling.levels[index]
-            nests = self.nested[0][index].per_bin and not own.overhangs
+            nests = self.lists.nested[0][index].per_bin and not own.overhangs
             for axis in range(2):
-                listed = (&self.nested[axis][index] if nests else
-                          &self.listed[axis][own.sides[axis] * levels + index])
+                listed = (&self.lists.nested[axis][index] if nests else
+                          &self.lists.listed[axis][own.sides[axis] * levels + index])
                 taps[axis] = Taps(&self.offsets[listed.first], NULL, listed.bins, listed.per_bin)
                 if m.loops.divides:
-                    taps[axis].widths = &self.widths[axis][listed.first_width]
+                    taps[axis].widths = &self.lists.widths[axis][listed.first_width]
             start = 0 if nests else corner
             m.loops.merge_taps(tables + self.bin_slots[level.first_bin], tables + start,
                                self.zero_at - start, &taps[0], &taps[1], own.overhangs)
@@ -318,5 +325,5 @@ cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* outpu
     job.scratch_bytes += staging_bytes(&job.map, job.width * m.loops.lanes)
     job.nbytes = boxes.each.size() * sizeof(Box) + job.offsets.capacity() * sizeof(uint32_t)
     for i in range(2):
-        job.nbytes += boxes.extents[i].capacity() * (sizeof(Extent) + sizeof(double))
+        job.nbytes += boxes.sides.along[i].capacity() * (sizeof(Extent) + sizeof(double))
     return None if job.too_many_taps else job
