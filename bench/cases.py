@@ -22,7 +22,7 @@ class Case:
     dtype: str = "float32"
     memory: str = "planar"  # or last, cropped, swapped
     reduce: str = "max"
-    scheme: str = "solver"
+    scheme: str = "auto"
     order: str = "level"
     data: str = "normal"  # or relu, nan
     boxes: int = 0

@@ -10,7 +10,7 @@ from sppool._native import hook
 
 FLOATS = ["f4", "f8", "f2", "g"]
 DTYPES = [*FLOATS, "u1", "i1", "u2", "i2", "i4", "u4", "i8", "u8", "?"]
-SCHEMES = ["solver", "overlap", "paper", "caffe", "same", "adaptive"]
+SCHEMES = ["auto", "solver", "overlap", "paper", "caffe", "same", "adaptive"]
 REDUCTIONS = ["max", "mean", "nanmax", "nanmean"]
 ORDERS = ["level", "channel", "bin"]
 # One below, at and above each vector width, and the unrolled widths.

@@ -54,7 +54,7 @@ def lay_out(levels, order):
     return np.hstack([level.reshape(len(level), math.prod(level.shape[1:])) for level in levels])
 
 
-def spp(x, levels=(4, 2, 1), reduce="max", scheme="solver", order="level"):
+def spp(x, levels=(4, 2, 1), reduce="max", scheme="auto", order="level"):
     pooled = []
     for grid in grids(levels, x.ndim - 2):
         bins = [x[window] for window in windows(x.shape[2:], grid, scheme)]
@@ -63,7 +63,7 @@ def spp(x, levels=(4, 2, 1), reduce="max", scheme="solver", order="level"):
     return lay_out(pooled, order).astype(result_dtype(x.dtype, reduce))
 
 
-def backward(x, grad, levels=(4, 2, 1), reduce="max", scheme="solver", order="level"):
+def backward(x, grad, levels=(4, 2, 1), reduce="max", scheme="auto", order="level"):
     gradient = np.zeros(x.shape)
     all_grids = grids(levels, x.ndim - 2)
     for grid, level in zip(

@@ -47,7 +47,7 @@ def test_any_grid_over_few_planes(data):
     options = {
         "levels": levels,
         "reduce": rng.choice(["max", "mean"]),
-        "scheme": data.draw(st.sampled_from(["solver", "overlap", "adaptive", awkward.scattered])),
+        "scheme": data.draw(st.sampled_from(["auto", "solver", "adaptive", awkward.scattered])),
         "order": rng.choice(awkward.ORDERS),
     }
     with hook.forced(walks=["ROWS"], team_size=int(rng.choice([1, 7]))):
@@ -66,6 +66,7 @@ def test_heavy_overlap_forwards_and_backwards(shape, bins, dtype, reduce, disgui
     flavour = "missing" if reduce.startswith("nan") else "ties"
     x = awkward.DISGUISES[disguise](awkward.values(rng, (1, 3, *shape), dtype, flavour))
     options, layout = {"levels": [bins, 3, 2], "reduce": reduce}, "NCDHW"[: x.ndim]
+    options["scheme"] = "solver"
     with hook.forced(walks=["ROWS"]):
         y = sppool.spp(x, layout=layout, **options)
         gradient = sppool.spp_backward(x, np.ones_like(y), layout=layout, **options)
@@ -98,3 +99,8 @@ def test_caffe_counts_padding_in_every_lane(dtype, reduce):
     with hook.forced(walks=["ROWS"]):
         y = sppool.spp(np.ones(22, dtype), 6, layout="L", scheme="caffe", reduce=reduce)
     assert y.tolist() == [0.75, 1, 1, 1, 1, 0.75]
+
+
+def test_the_default_keeps_the_amplitude_of_a_sine():
+    sine = np.sin(np.arange(1000) * 2 * np.pi / 100)
+    assert sppool.spp(sine, 128, reduce="mean", layout="L").max() > 0.98

@@ -55,6 +55,17 @@ def test_known_edges(scheme, expected):
     assert sppool.edges(13, 4, scheme) == tuple(expected)
 
 
+def test_auto_is_the_solver_unless_that_would_blur_a_fine_grid():
+    for bins, size in itertools.product([*range(1, 20), 64], range(1, 300)):
+        kernel, stride, _ = solver(size, bins)
+        scheme = "adaptive" if bins > 8 and kernel > 2 * stride else "solver"
+        assert sppool.edges(size, bins) == sppool.edges(size, bins, scheme)
+    for size, bins in (1080, 720), (1920, 1280), (25, 16):
+        assert {stop - start for start, stop in sppool.edges(size, bins)} <= {2, 3}
+    assert sppool.solve(25, 16) == (10, 1, 0)
+    assert sppool.solve(15, 8, "auto") == (2, 2, 1)
+
+
 def test_solve_takes_a_shape():
     assert sppool.solve((13, 10), (4, 6)) == ((4, 2), (4, 2), (2, 1))
     assert sppool.solve(np.array([7, 5]), 4).padding == (1, 0)

@@ -142,9 +142,9 @@ def capped(body, timeout=60):
         ("spp(ones(40, 16, 500, 500, dtype='>i2'), 90, scheme='adaptive')", 10),
         ("spp(ones(1, 1, 1500, 1500), 1024, scheme='adaptive')", 4),
         ("spp(ones(1, 1, 255, 255), 128, scheme='overlap')", 0),
-        ("spp(ones(1, 1, 1536, 1536), 1024)", 4),
-        ("spp(ones(1, 1, 8191, 8191), 4096)", 64),
-        ("spp(ones(1, 4, 10**6), 65_536, layout='NCL', reduce='mean')", 5),
+        ("spp(ones(1, 1, 1536, 1536), 1024, scheme='solver')", 4),
+        ("spp(ones(1, 1, 8191, 8191), 4096, scheme='solver')", 64),
+        ("spp(ones(1, 4, 10**6), 65_536, layout='NCL', reduce='mean', scheme='solver')", 5),
         ("spp(ones(50_000, 1, 40, 40), 1, sizes=np.full((50_000, 2), 30))", 4),
         ("spp_regions(ones(1, 16, 38, 50), np.tile([0, 0, 49, 37], (20_000, 1)))", 64),
         (

@@ -69,7 +69,7 @@ def check(run, x, options, **padding):
 @pytest.mark.parametrize(
     ("scheme", "ndim", "reduce"),
     [
-        pytest.param(*case, marks=[pytest.mark.slow] * (case[:2] != ("solver", 2)))
+        pytest.param(*case, marks=[pytest.mark.slow] * (case[:2] != ("auto", 2)))
         for case in itertools.product(awkward.SCHEMES, [1, 2, 3], ["max", "mean"])
     ],
 )

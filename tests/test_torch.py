@@ -269,9 +269,7 @@ def test_tensors_are_not_copied():
 
 def test_the_layer_pickles_and_prints_like_its_constructor():
     layer, x = SpatialPyramidPooling([(1, 4), np.int64(2)], reduce="mean"), torch.randn(1, 2, 8, 8)
-    text = (
-        "SpatialPyramidPooling(levels=((1, 4), 2), reduce='mean', scheme='solver', order='level')"
-    )
+    text = "SpatialPyramidPooling(levels=((1, 4), 2), reduce='mean', scheme='auto', order='level')"
     assert repr(layer) == text
     for original in layer, SpatialPyramidPooling(scheme=awkward.scattered):
         for twin in pickle.loads(pickle.dumps(original)), copy.deepcopy(original):

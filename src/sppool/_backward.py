@@ -23,7 +23,7 @@ def spp_backward(
     levels: Levels = (4, 2, 1),
     *,
     reduce: Reduce = "max",
-    scheme: Scheme = "solver",
+    scheme: Scheme = "auto",
     layout: str | None = None,
     order: Order = "level",
     sizes: Any = None,

@@ -16,6 +16,7 @@ from sppool._schemes import (
     Ruler,
     Scheme,
     Window,
+    auto_is_adaptive,
     count_windows,
     faults,
     ruler,
@@ -32,6 +33,8 @@ def check_scheme(scheme: Any) -> Scheme:
 
 def window_of(size: int, bins: int, scheme: object) -> Window | None:
     """A named scheme's window, sound or not, if it has one."""
+    if scheme == "auto" and not auto_is_adaptive(size, bins):
+        scheme = "solver"
     has_window = isinstance(scheme, str) and scheme in WINDOWS and bins <= size
     return WINDOWS[str(scheme)](size, bins) if has_window else None
 
@@ -84,7 +87,7 @@ def custom_edges(size: int, bins: int, scheme: Callable[[int, int], Iterable[Any
     return laid
 
 
-def edges(size: int, bins: int, scheme: Scheme = "solver") -> Edges:
+def edges(size: int, bins: int, scheme: Scheme = "auto") -> Edges:
     """Return each bin's half-open range of cells, clipped to the axis.
 
     >>> edges(7, 4)
@@ -132,7 +135,7 @@ def solve(
     laid = edges(size, bins, scheme)
     if window := window_of(size, bins, scheme):
         return window
-    if scheme in ("solver", "overlap"):
+    if scheme in ("auto", "solver", "overlap") and size < bins:
         raise ValueError(
             f"no window lays {bins} bins over a size of {size}: there are fewer cells than bins; "
             "spp repeats cells there, and edges() gives its bins"

@@ -2,7 +2,7 @@
 
 from sppool import _native
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 
 def info() -> dict[str, str | bool | int]:

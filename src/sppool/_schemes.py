@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 Whole: TypeAlias = Any  # an integer, or a tensor of them
 Edges: TypeAlias = tuple[tuple[int, int], ...]
-SchemeName: TypeAlias = Literal["solver", "overlap", "paper", "caffe", "same", "adaptive"]
+SchemeName: TypeAlias = Literal["auto", "solver", "overlap", "paper", "caffe", "same", "adaptive"]
 Scheme: TypeAlias = SchemeName | Callable[[int, int], Iterable[tuple[int, int]]]
 
 
@@ -83,11 +83,18 @@ def same(size: Whole, bins: Whole) -> Window:
 
 WINDOWS = {scheme.__name__: scheme for scheme in (solver, overlap, paper, caffe, same)}
 SCHEMES: tuple[SchemeName, ...] = get_args(SchemeName)
-TOTAL_SCHEMES = ("solver", "overlap", "adaptive")  # they lay bins over any size from 1
+TOTAL_SCHEMES = ("auto", "solver", "overlap", "adaptive")  # they lay bins over any size from 1
+MOST_COARSE_BINS = 8  # up to here, `auto` is the solver at every size
 
 
 def window_ruler(window: Window) -> Ruler:
     return Ruler(window.stride, window.kernel, 1, window.padding)
+
+
+def auto_is_adaptive(size: Whole, bins: Whole) -> Whole:
+    """Whether the solver has no window, or one that would blur a fine grid."""
+    kernel, stride, _ = solver(size, bins)
+    return (size < bins) | ((bins > MOST_COARSE_BINS) & (kernel > 2 * stride))
 
 
 def ruler(size: Whole, bins: Whole, name: str) -> Ruler:
@@ -95,12 +102,17 @@ def ruler(size: Whole, bins: Whole, name: str) -> Ruler:
     adaptive = Ruler(size, size, bins, 0)
     if name == "adaptive":
         return adaptive
+    if name == "auto":
+        window = solver(size, bins)
+        return choose_fields(auto_is_adaptive(size, bins), adaptive, window_ruler(window))
     return choose_fields(size < bins, adaptive, window_ruler(WINDOWS[name](size, bins)))
 
 
 def longest_bin(size: Whole, bins: int, name: str, *, or_smaller: bool) -> Whole:
     """A bound on the cells of any bin at this size, or also at smaller ones."""
-    if name in ("solver", "overlap"):
+    if name == "auto" and bins > MOST_COARSE_BINS:
+        return 2 * (size // bins) + 2
+    if name in ("auto", "solver", "overlap"):
         return size // bins + (bins - 1 if or_smaller else size % bins) + 1
     return size // bins + 2
 

@@ -16,7 +16,7 @@ def spp(
     levels: Levels = (4, 2, 1),
     *,
     reduce: Reduce = "max",
-    scheme: Scheme = "solver",
+    scheme: Scheme = "auto",
     layout: str | None = None,
     order: Order = "level",
     sizes: Any = None,
@@ -35,7 +35,7 @@ def spp(
         Bin counts, in output order.
     reduce : {"max", "mean", "nanmax", "nanmean"}
         The last two leave NaN cells out.
-    scheme : {"solver", "overlap", "paper", "caffe", "same", "adaptive"} or function
+    scheme : {"auto", "solver", "overlap", "paper", "caffe", "same", "adaptive"} or function
         Where the bins lie. A function maps (size, bins) to (start, stop) pairs, and must
         always give the same answer.
     layout : str, optional

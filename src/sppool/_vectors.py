@@ -13,7 +13,7 @@ def _pyramid(levels: Levels, ndim: int | None, layout: str | None, order: Order)
     if ndim is not None:
         ndim = _checks.integer("ndim", ndim, most=3)
         layout = LAYOUTS_BY_NDIM[ndim] if layout is None else layout
-    pyramid = get_pyramid(levels, layout, "max", "solver", order)
+    pyramid = get_pyramid(levels, layout, "max", "auto", order)
     if ndim not in (None, pyramid.layout.ndim):
         raise ValueError(f"layout={layout!r} does not have ndim={ndim} spatial axes; pass just one")
     return pyramid

@@ -26,7 +26,7 @@ _MAX_SIZE = 1024  # of feasible_region, whose points grow with the square of it
 
 
 def pyramid(
-    shape: Any, levels: Levels = (4, 2, 1), *, scheme: Scheme = "solver", ax: Any = None
+    shape: Any, levels: Levels = (4, 2, 1), *, scheme: Scheme = "auto", ax: Any = None
 ) -> Any:
     """Draw each level's bins over a map. Overlap is darker, and padding is hatched.
 

@@ -39,7 +39,7 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
         levels: Levels = (4, 2, 1),
         *,
         reduce: Reduce = "max",
-        scheme: Scheme = "solver",
+        scheme: Scheme = "auto",
         layout: str | None = None,
         order: Order = "level",
         threads: int | None = None,

@@ -37,7 +37,7 @@ def results():
         yield " ".join(["boxes", *options.values()]), y
     # Small sizes are where the solver changes from one window to the other.
     pairs = [(size, bins) for bins in range(1, 9) for size in range(bins, 41)]
-    yield "solver edges", np.concatenate([sppool.edges(*pair) for pair in pairs])
+    yield "solver edges", np.concatenate([sppool.edges(*pair, "solver") for pair in pairs])
 
 
 def save_layers():

@@ -91,7 +91,7 @@ def make_parser() -> Parser:
     add("--names", type=file_name, metavar="FILE", help="write the source of each row of output")
     add("--levels", type=parse_levels, default=[4, 2, 1], help="as in 4,2,1 (default) or 2x3,1")
     add("--reduce", choices=REDUCTIONS, default="max", help="default: max")
-    add("--scheme", choices=SCHEMES, default="solver", help="where bins lie; default: solver")
+    add("--scheme", choices=SCHEMES, default="auto", help="where bins lie; default: auto")
     add("--layout", help="the axes of each file; default: NCHW, or CHW")
     add("--order", choices=ORDERS, default="level", help="the slowest index; default: level")
     add("--sizes", type=file_name, metavar="SIZES.npy", help="the real extents in padded batches")

@@ -37,7 +37,7 @@ class SpatialPyramidPooling(torch.nn.Module):
         levels: Levels = (4, 2, 1),
         *,
         reduce: Reduce = "max",
-        scheme: Scheme = "solver",
+        scheme: Scheme = "auto",
         order: Order = "level",
         layout: str | None = None,
     ) -> None:
