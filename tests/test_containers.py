@@ -66,7 +66,7 @@ def test_object_arrays_and_series_are_lists():
     assert sppool.spp(series.map(np.size), 1, layout="L") == X[0].size
 
 
-@pytest.fixture(params=["h5py", "zarr", "xarray"])
+@pytest.fixture(params=["h5py", "netCDF4", "zarr", "xarray"])
 def store(request, tmp_path):
     """Returns a function that puts an array on disk, and opens it."""
     library = pytest.importorskip(request.param)
@@ -77,6 +77,13 @@ def store(request, tmp_path):
             file = library.File(path, "w")
             request.addfinalizer(file.close)
             return file.create_dataset("x", data=x, chunks=chunks)
+        if request.param == "netCDF4":
+            file = library.Dataset(path, "w")
+            request.addfinalizer(file.close)
+            axes = [file.createDimension(f"axis{i}", size) for i, size in enumerate(x.shape)]
+            variable = file.createVariable("x", x.dtype, axes, chunksizes=chunks)
+            variable[...] = x
+            return variable
         if request.param == "zarr":
             return library.create_array(path, data=x, chunks=chunks, compressors=None)
         encoding = {"x": {"chunks": chunks, "compressors": None}}
@@ -114,7 +121,7 @@ def test_a_stored_array_is_never_loaded_whole(store, shape, chunks, layout):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert y.all()
-    assert peak < x.nbytes / 3
+    assert peak < 4 * x.size / 3
 
 
 def test_a_dask_backed_xarray_stays_lazy():
@@ -122,3 +129,57 @@ def test_a_dask_backed_xarray_stays_lazy():
     lazy = sppool.spp(xarray.DataArray(da.from_array(X, 4)))
     assert isinstance(lazy, da.Array)
     assert np.array_equal(lazy.compute(), sppool.spp(X))
+
+
+def record_reads(monkeypatch):
+    reads, read = [], _stores.Store.__getitem__
+    monkeypatch.setattr(_stores.Store, "__getitem__", lambda x, at: reads.append(at) or read(x, at))
+    return reads
+
+
+def test_pieces_follow_the_chunks_of_netcdf_in_xarray(tmp_path, monkeypatch):
+    xarray, _ = pytest.importorskip("xarray"), pytest.importorskip("netCDF4")
+    encoding = {"x": {"chunksizes": (5, 6, 4, 5), "zlib": True}}
+    xarray.DataArray(X, name="x").to_netcdf(tmp_path / "x.nc", encoding=encoding)
+    monkeypatch.setattr(_stores, "PIECE_BYTES", 1)
+    reads = record_reads(monkeypatch)
+    with xarray.open_dataarray(tmp_path / "x.nc") as x:
+        assert np.array_equal(sppool.spp(x), sppool.spp(X))
+        assert len(reads) == 4 * 2
+        turned = x.transpose(*x.dims[::-1])
+        assert np.array_equal(sppool.spp(turned, layout="WHCN"), sppool.spp(X))
+        assert len(reads) == 2 * 4 * 2
+
+
+def test_rectilinear_chunks(monkeypatch):
+    zarr = pytest.importorskip("zarr")
+    monkeypatch.setattr(_stores, "PIECE_BYTES", 1)
+    chunks, reads = ((5,), (6,), (3, 10), (2, 7, 1)), record_reads(monkeypatch)
+    if hasattr(zarr.Array, "read_chunk_sizes"):
+        with zarr.config.set({"array.rectilinear_chunks": True}):
+            x = zarr.create_array({}, shape=X.shape, dtype=X.dtype, chunks=chunks)
+            x[...] = X
+    else:  # such arrays need Python 3.12, so this stands in for one
+
+        def refuse(array):
+            raise NotImplementedError
+
+        x = zarr.create_array({}, data=X)
+        monkeypatch.setattr(zarr.Array, "chunks", property(refuse))
+        monkeypatch.setattr(zarr.Array, "read_chunk_sizes", chunks, raising=False)
+    assert np.array_equal(sppool.spp(x), sppool.spp(X))
+    assert len(reads) == 2 * 3
+
+
+def test_containers_of_pictures():
+    image, pandas = pytest.importorskip("PIL.Image"), pytest.importorskip("pandas")
+    pictures = [image.new("RGB", size, (1, 2, 3)) for size in [(5, 9), (8, 8)]]
+    series = pandas.Series(pictures)
+    for container in series, series.to_numpy():
+        assert sppool.spp(container, 1, layout="HWC").tolist() == [[1, 2, 3]] * 2
+
+
+def test_xarray_with_a_nullable_dtype():
+    xarray, pandas = pytest.importorskip("xarray"), pytest.importorskip("pandas")
+    x = xarray.DataArray(pandas.Series([1, None, 3, 5], dtype="Int64"))
+    assert sppool.spp(x, 2, layout="L", reduce="nanmean").tolist() == [1, 4]

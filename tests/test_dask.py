@@ -60,7 +60,7 @@ def test_equal_calls_get_equal_names(chunks, planning):
 def test_a_mask_inside_a_dask_array_is_never_dropped():
     masked = da.ma.masked_greater(da.from_array(X, 4), 1)
     calls = [
-        lambda: sppool.spp(masked),
+        lambda: sppool.spp(masked).compute(),
         lambda: sppool.spp([masked]),
         lambda: sppool.spp_regions(masked, [[0, 0, 0, 5, 5]]),
         lambda: sppool.spp_backward(masked, np.ones((5, 126))),
@@ -69,6 +69,23 @@ def test_a_mask_inside_a_dask_array_is_never_dropped():
     for call in calls:
         with pytest.raises(TypeError, match="masked"):
             call()
+
+
+@pytest.mark.parametrize("chunks", [(2, 6, 13, 10), 4])
+def test_masked_integers_stay_lazy(chunks):
+    masked = np.ma.masked_greater((X * 100).astype("i2"), 50)
+    lazy = sppool.spp(da.from_array(masked, chunks), reduce="nanmax")
+    assert lazy.dtype == np.float32
+    oracle.assert_pooled(
+        oracle.spp, lazy.compute(), masked.astype("f4").filled(np.nan), reduce="nanmax"
+    )
+
+
+def test_a_delayed_object_is_refused_with_advice():
+    delayed = pytest.importorskip("dask").delayed(X)
+    with pytest.raises(TypeError, match="from_delayed"):
+        sppool.spp(delayed)
+    assert np.array_equal(sppool.spp(da.from_delayed(delayed, X.shape, X.dtype)), sppool.spp(X))
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "HWC", "HW", "L"])

@@ -7,11 +7,12 @@ import sppool
 
 X = np.ones((2, 3, 8, 8), np.float32)
 MASK = np.ones((2, 8, 8), int)
+MASKED = np.ma.array(X, mask=np.eye(8) * X)
 
 
 class Wrapper:
     def __array__(self, dtype=None, copy=None):
-        return np.ma.array(X)
+        return MASKED
 
 
 def refused(message):
@@ -40,11 +41,13 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0]
         ({"levels": [(2.0, True)]}, "levels[0] must be an integer"),
         ({"x": [], "sizes": "junk"}, "sizes is a str"),
         ({"x": X[..., :0], "scheme": "adaptive"}, "axis W of x"),
-        ({"x": np.ma.array(X)}, '.filled(np.nan) of it as floats, with reduce="nanmax"'),
-        ({"x": [list(np.ma.array(X[0]))]}, "masked"),
+        ({"x": MASKED}, 'pass reduce="nanmax"'),
+        ({"x": MASKED, "reduce": "mean"}, 'pass reduce="nanmean"'),
+        ({"sizes": np.ma.masked_equal([[8, 8], [8, 7]], 7)}, "sizes has masked cells"),
+        ({"x": [list(MASKED[0])]}, "masked"),
         ({"x": [[[[1.0, np.ma.masked]]]]}, "masked"),
         ({"x": Wrapper()}, "masked"),
-        ({"x": [X[0], np.ma.array(X[0])]}, "x[1] is a masked"),
+        ({"x": [X[0], MASKED[0]]}, "x[1] has masked"),
         *[({"x": X.astype(dtype)}, "x has dtype") for dtype in ["c8", "O", "U3", "S3", "m8[s]"]],
         ({"x": None}, "x is a NoneType"),
         ({"x": [[1, 2], [3]]}, "rectangular"),

@@ -1,18 +1,28 @@
 """The maps of one call, checked: an array, a list of arrays, or a padded batch."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy import ndarray
 
 from sppool import _crops, _native
 from sppool._checks import Array
-from sppool._dtypes import FLOAT32, Dtype, is_real, native
+from sppool._dtypes import FLOAT32, Dtype, float_dtype, is_real, native
 from sppool._inputs import as_array, as_list
+from sppool._masked import mask_of
 from sppool._pyramid import Pyramid
+from sppool._reductions import Reduction
 
 CHANNEL_COUNTS = (1, 3, 4)  # of pictures
 LEAST_PICTURE_SIDE = 28
+
+
+View: TypeAlias = Callable[[Any, str, Reduction], Any]  # from what a user passed, and its name
+
+
+def as_it_is(x: Any, name: str, reduction: Reduction) -> Any:
+    """The view of anything that has a shape and a dtype, and must not be read yet."""
+    return x
 
 
 class Batch(NamedTuple):
@@ -31,7 +41,7 @@ def collect(
     mask: Any = None,
     *,
     layout_named: bool = True,
-    view: Callable[[Any, str], Any] = as_array,
+    view: View = as_array,
 ) -> Batch:
     """Only the shapes and dtypes of the arrays are looked at."""
     if type(x) is not ndarray or sizes is not None or mask is not None or x.dtype.hasobject:
@@ -50,16 +60,16 @@ def _collect(
     sizes: Any,
     mask: Any,
     layout_named: bool,
-    view: Callable[[Any, str], Any],
+    view: View,
 ) -> Batch:
     items, layout = as_list(x), pyramid.layout
     if items is None:
-        arrays = [view(x, "x")]
+        arrays = [view(x, "x", pyramid.reduction)]
         given = [arrays[0].shape]
         shapes = {given[0]: layout.shape_of(given[0])}
         dtype = arrays[0].dtype
     else:
-        arrays, dtype = _view_items(items, view)
+        arrays, dtype = _view_items(items, view, pyramid.reduction)
         given = [array.shape for array in arrays]
         shapes = _check_shapes(given, pyramid)
 
@@ -101,13 +111,18 @@ def looks_channels_last(shape: tuple[int, ...], pyramid: Pyramid) -> bool:
     )
 
 
-def _view_items(items: list[Any], view: Callable[[Any, str], Any]) -> tuple[list[Any], Dtype]:
+def _view_items(items: list[Any], view: View, reduction: Reduction) -> tuple[list[Any], Dtype]:
     if not items:
         return items, FLOAT32
     plain = set(map(type, items)) == {ndarray} and len({item.dtype for item in items}) == 1
     if plain and is_real(items[0].dtype):
         return items, items[0].dtype
-    arrays = [view(item, f"x[{index}]") for index, item in enumerate(items)]
+    arrays = [view(item, f"x[{index}]", reduction) for index, item in enumerate(items)]
+    if reduction.skips_nan and any(mask_of(item) is not None for item in items):
+        # Masked integers have become floats, so the plain ones beside them do too.
+        arrays = [
+            x.astype(float_dtype(x.dtype), copy=False) if type(x) is ndarray else x for x in arrays
+        ]
     for index, array in enumerate(arrays):
         check_same_dtype(array.dtype, f"x[{index}]", arrays[0].dtype, "x[0]")
     return arrays, arrays[0].dtype

@@ -27,12 +27,14 @@ def lazy_spp(
 ) -> Any:
     if out is not None:
         raise TypeError("out cannot be filled lazily; leave it out, and use the result's .store()")
-    as_array(x._meta, "x")
+    plain = as_array(x._meta, "x", pyramid.reduction)
+    if plain.dtype != x.dtype:  # masked integers become floats
+        x = x.map_blocks(as_array, "x", pyramid.reduction, meta=plain)
     layout, whole = pyramid.layout, sizes is None and mask is None
     shape = layout.shape_of(x.shape)
     if any(map(math.isnan, shape[whole:])):
         raise ValueError(f"x has shape {x.shape}; call x.compute_chunk_sizes() first")
-    batch = _batch.collect(x, pyramid, sizes, mask, layout_named=layout_named, view=lambda x, _: x)
+    batch = _batch.collect(x, pyramid, sizes, mask, layout_named=layout_named, view=_batch.as_it_is)
 
     maps = layout.view(x)
     axes = "nc" + "".join(layout.spatial)
@@ -66,10 +68,17 @@ def lazy_spp(
     return y if layout.batched else y[0]
 
 
+def _plain(block: Any, options: Options) -> Array:
+    plain = as_array(block, "x", pyramid_for(options).reduction)
+    if plain.dtype != block.dtype:
+        raise TypeError("x has masked blocks, but its meta is plain; wrap x in da.ma.masked_array")
+    return plain
+
+
 def _pool_samples(block: Any, crops: Array | None, options: Options, threads: int | None) -> Array:
     pyramid = pyramid_for(options)
     sizes = None if crops is None else crops[..., 1] - crops[..., 0]
-    batch = _batch.collect(block, pyramid, sizes)
+    batch = _batch.collect(_plain(block, options), pyramid, sizes)
     batch = batch._replace(crops=None if crops is None else np.ascontiguousarray(crops))
     return _batch.pool(batch, pyramid, np.empty(batch.shape, batch.dtype), threads)
 
@@ -84,7 +93,7 @@ def _pool_tile(
 ) -> tuple[int, list[Share]]:
     crops = whole_crops(shape) if crops is None else crops
     starts = [int(start[0]) for start in corner]
-    return len(block), pool_tile(as_array(block, "x"), starts, crops, options, threads)
+    return len(block), pool_tile(_plain(block, options), starts, crops, options, threads)
 
 
 def _flatten(nested: Any) -> Iterator[tuple[int, list[Share]]]:

@@ -33,6 +33,13 @@ def native(dtype: Dtype) -> Dtype:
     return dtype if dtype.isnative else np.dtype(dtype.type)
 
 
+def float_dtype(dtype: Dtype) -> Dtype:
+    """That of a mean: a float dtype itself, or one that is wide enough for these integers."""
+    if is_float(dtype):
+        return dtype
+    return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+
+
 def at_least_float32(dtype: Dtype) -> Dtype:
     """For a float dtype."""
     return FLOAT32 if dtype.itemsize < 4 else native(dtype)

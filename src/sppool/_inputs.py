@@ -7,16 +7,14 @@ import numpy as np
 from numpy import ndarray
 
 from sppool import _native
-from sppool._checks import Array, has_items
+from sppool._checks import Array
 from sppool._dtypes import BFLOAT16_TO_FLOAT32, Dtype, is_real, widened
+from sppool._masked import MaskedCellsError, mask_of, without_mask
+from sppool._reductions import Reduction
 
 _NUMBERS = {int, float, bool}
 _PYTHON_DATA = (list, tuple, int, float, np.generic)
 _MAX_NESTING = 6
-
-
-class _MaskedError(TypeError):
-    pass
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -25,7 +23,8 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def is_dask(value: Any) -> bool:
-    return hasattr(value, "__dask_graph__") and hasattr(value, "numblocks")
+    # The type is asked, since a delayed object claims to have any attribute.
+    return hasattr(type(value), "__dask_graph__") and hasattr(type(value), "numblocks")
 
 
 def as_list(x: Any) -> list[Any] | None:
@@ -33,19 +32,17 @@ def as_list(x: Any) -> list[Any] | None:
     if isinstance(x, list | tuple):
         return list(x) if not x or not all(isinstance(item, _PYTHON_DATA) for item in x) else None
     holds_objects = isinstance(x, ndarray) or is_instance(x, "pandas", "Series")
-    if holds_objects and x.dtype == object and x.ndim == 1 and all(map(has_items, x)):
+    if holds_objects and x.dtype == object and x.ndim == 1 and not any(map(np.isscalar, x)):
         return list(x)
     return None
 
 
-def as_array(value: Any, name: str) -> Array:
+def as_array(value: Any, name: str, reduction: Reduction | None = None) -> Array:
+    """For maps, the `reduction` says what becomes of masked cells."""
     try:
-        array = value if type(value) is ndarray else _view(value)
-    except _MaskedError:
-        raise TypeError(
-            f"{name} is a masked array, or holds one, and its mask would be ignored; pass "
-            '.filled(np.nan) of it as floats, with reduce="nanmax" or "nanmean"'
-        ) from None
+        array = value if type(value) is ndarray else _view(value, reduction)
+    except MaskedCellsError as error:
+        raise TypeError(f"{name} {error}") from None
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise TypeError(
             f"numpy cannot view {name} as an array; pass one that is rectangular, on the CPU and "
@@ -65,32 +62,37 @@ def as_numbers(value: Any, name: str) -> Array:
     return widened(as_array(value, name))
 
 
-def _view(value: Any) -> Array:
+def _view(value: Any, reduction: Reduction | None) -> Array:
     if is_instance(value, "torch", "Tensor"):
         return view_tensor(value, BFLOAT16_TO_FLOAT32)
     if isinstance(value, list | tuple):
-        return np.asarray(_view_items(value, _MAX_NESTING))
+        return np.asarray(_view_items(value, reduction, _MAX_NESTING))
     if is_dask(value):
         value = value.compute()  # numpy's own conversion would drop a mask
+    elif hasattr(type(value), "__dask_graph__") and not hasattr(type(value), "__array__"):
+        raise TypeError("it is lazy; compute it, or wrap it with dask.array.from_delayed")
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     array = np.asanyarray(value)
-    if is_instance(array, "numpy.ma", "MaskedArray"):
-        raise _MaskedError
-    return np.asarray(array)
+    mask = mask_of(array)
+    if mask is None and not is_instance(value, "netCDF4", "Variable"):  # where it is a setting
+        mask = mask_of(value)
+    return without_mask(np.asarray(array), mask, reduction)
 
 
-def _view_items(items: Any, depth: int) -> Any:
+def _view_items(items: Any, reduction: Reduction | None, depth: int) -> Any:
     if not depth or set(map(type, items)) <= _NUMBERS:
         return items
     return [
-        _view_items(item, depth - 1) if isinstance(item, list | tuple) else _view_item(item)
+        _view_items(item, reduction, depth - 1)
+        if isinstance(item, list | tuple)
+        else _view_item(item, reduction)
         for item in items
     ]
 
 
-def _view_item(item: Any) -> Array:
-    array = _view(item)
+def _view_item(item: Any, reduction: Reduction | None) -> Array:
+    array = _view(item, reduction)
     return widened(array) if array.dtype == BFLOAT16_TO_FLOAT32 else array
 
 
@@ -105,7 +107,7 @@ def view_tensor(tensor: Any, bfloat16: Dtype) -> Array:
 
 
 def check_out(out: Any, shape: tuple[int, ...], dtype: Dtype) -> None:
-    if not isinstance(out, ndarray) or is_instance(out, "numpy.ma", "MaskedArray"):
+    if not isinstance(out, ndarray) or mask_of(out) is not None:
         raise TypeError(f"out must be a plain numpy array, not a {type(out).__name__}")
     if out.dtype != dtype:
         raise TypeError(f"out has dtype {out.dtype}; it needs {dtype}")

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from sppool._dtypes import BFLOAT16_TO_FLOAT32, FLOAT32, FLOAT64, Dtype, is_float, native
+from sppool._dtypes import BFLOAT16_TO_FLOAT32, FLOAT32, Dtype, float_dtype, native
 
 Reduce: TypeAlias = Literal["max", "mean", "nanmax", "nanmean"]
 
@@ -13,8 +13,7 @@ class Reduction(NamedTuple):
     skips_nan: bool
 
     def result_dtype(self, dtype: Dtype) -> Dtype:
-        if self.averages and not is_float(dtype):
-            return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+        dtype = float_dtype(dtype) if self.averages else dtype
         return FLOAT32 if dtype.names and dtype == BFLOAT16_TO_FLOAT32 else native(dtype)
 
 

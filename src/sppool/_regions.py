@@ -7,11 +7,11 @@ import numpy as np
 from sppool import _native
 from sppool._boxes import PROJECTIONS, Boxes, Projection, check_scale
 from sppool._checks import Array, Levels, choice, thread_bound
-from sppool._inputs import as_array, result_for
+from sppool._inputs import result_for
 from sppool._layout import get_layout
 from sppool._pyramid import Order, Pyramid, get_pyramid
 from sppool._reductions import Reduce
-from sppool._stores import array_or_store
+from sppool._stores import array_or_store, may_refuse_late
 
 
 def spp_regions(
@@ -53,7 +53,7 @@ def spp_regions(
     pyramid = get_pyramid(levels, layout, reduce, "adaptive", order)
     project = PROJECTIONS[choice("projection", projection, PROJECTIONS)]
     threads = thread_bound(threads)
-    x = array_or_store(x, "x")
+    x = array_or_store(x, "x", pyramid.reduction)
     samples, channels, height, width = pyramid.layout.shape_of(x.shape)
     if not height or not width:
         raise ValueError(f"x has no cells: its maps are {height} x {width}")
@@ -70,11 +70,13 @@ def spp_regions(
         return rows
     if not is_stored:
         return _pool(x, cells, checked.samples, pyramid, rows, threads)
+    pooled = np.empty_like(rows) if out is not None and may_refuse_late([x]) else rows
     for sample in np.unique(checked.samples).tolist():
         own = np.flatnonzero(checked.samples == sample)
         where = pyramid.layout.arrange([slice(sample, sample + 1), *[slice(None)] * 3])
         part = np.empty((len(own), shape[1]), dtype)
-        rows[own] = _pool(as_array(x[where], "x"), cells[own], 0 * own, pyramid, part, threads)
+        pooled[own] = _pool(x[where], cells[own], 0 * own, pyramid, part, threads)
+    rows[...] = pooled
     return rows
 
 

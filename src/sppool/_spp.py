@@ -29,8 +29,8 @@ def spp(
     Parameters
     ----------
     x : array, or list of arrays of different sizes
-        Any real dtype and any strides. A Dask array gives a lazy Dask array, and h5py, zarr and
-        xarray arrays are read a piece at a time.
+        Any real dtype and any strides. A Dask array gives a lazy Dask array, and h5py, netCDF4,
+        zarr and xarray arrays are read a piece at a time.
     levels : int, or sequence of ints or of one int for each spatial axis
         Bin counts, in output order.
     reduce : {"max", "mean", "nanmax", "nanmean"}
@@ -85,6 +85,11 @@ def spp(
     )
     in_memory = _stores.in_memory(batch.arrays)
     rows = result_for(out, batch.shape, batch.dtype, in_memory)
+    if out is not None and _stores.may_refuse_late(batch.arrays):
+        rows[...] = _stores.pool(
+            batch, pyramid, result_for(None, rows.shape, rows.dtype, []), threads
+        )
+        return rows
     if len(in_memory) < len(batch.arrays):
         return _stores.pool(batch, pyramid, rows, threads)
     _batch.pool(batch, pyramid, rows, threads)

@@ -59,7 +59,7 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
         pyramid, named = self._pyramid(), self.layout is not None
         thread_bound(self.threads)
         maps = without_labels(_maps(X))
-        view = (lambda x, _: x) if is_dask(maps) else array_or_store
+        view = _batch.as_it_is if is_dask(maps) else array_or_store
         rows, width = _batch.collect(maps, pyramid, layout_named=named, view=view).shape
         if not rows:
             raise ValueError("X has no samples; fit needs at least one")

@@ -144,7 +144,7 @@ def check_inputs(
                 layout = pyramid.layout.of_item(len(header.shape))
                 own = pyramid_for(pyramid.options._replace(layout=layout.name))
                 if extents is None:
-                    _batch.collect(header, own, layout_named=layout_named, view=lambda x, _: x)
+                    _batch.collect(header, own, layout_named=layout_named, view=_batch.as_it_is)
                 known[header] = own, layout.shape_of(header.shape)
             checked.append(Input(source, header, *known[header]))
     faults += find_odd_ones(checked)
@@ -182,7 +182,7 @@ def check_sizes(checked: list[Input], layout_named: bool, extents: Array, sizes:
         own = extents[row : row + each.shape[0]]
         with noting(faults, f"{each.source.name}, with {sizes} from row {row} on"):
             _batch.collect(
-                each.header, each.pyramid, own, layout_named=layout_named, view=lambda x, _: x
+                each.header, each.pyramid, own, layout_named=layout_named, view=_batch.as_it_is
             )
         row += len(own)
     return faults
