@@ -138,6 +138,42 @@ def test_other_functions(call, message):
 
 def test_narrow_maps_pool_unless_they_look_like_pictures():
     assert sppool.spp(np.ones((1, 28, 28, 3)), layout="NCHW").shape == (1, 28 * 21)
-    assert sppool.spp(np.ones((1, 28, 28, 3)), scheme="adaptive").shape == (1, 28 * 21)
-    for shape in (1, 27, 28, 3), (1, 28, 27, 3), (1, 28, 28, 2), (1, 28, 28, 4):
+    for shape in (1, 27, 28, 3), (1, 28, 27, 3), (1, 28, 28, 2), (1, 28, 28, 5):
         assert sppool.spp(np.ones(shape)).all()
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("options", [{}, {"levels": (3, 2, 1)}, {"levels": 1, "order": "bin"}])
+def test_pictures_need_a_layout_in_every_call(channels, options):
+    x = np.ones((2, 28, 30, channels))
+    calls = [
+        lambda **layout: sppool.spp(x, **options, **layout),
+        lambda **layout: sppool.spp([x[0]], scheme="adaptive", **options, **layout),
+        lambda **layout: sppool.spp_regions(x, [[0, 0, 0, 1, 1]], **options, **layout),
+    ]
+    for call in calls:
+        with refused('layout="NHWC"'):
+            call()
+        assert call(layout="NHWC").all()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *[
+            lambda x=x, **advice: sppool.spp(x, **advice)
+            for x in (X[0], X[0, 0], X[None], [X[0, 0]])
+        ],
+        lambda **advice: sppool.spp_regions(X[0], [[0, 0, 0, 1, 1]], **advice),
+        lambda **advice: sppool.spp(np.ones((1, 1, 7, 5)), **{"scheme": "paper"} | advice),
+        lambda **advice: sppool.spp(MASKED, **advice),
+        lambda **advice: sppool.solve(10, 4, **{"scheme": "adaptive"} | advice),
+    ],
+)
+def test_advice_works_when_it_is_followed(call):
+    with pytest.raises((TypeError, ValueError)) as refusal:
+        call()
+    advice = str(refusal.value).rpartition(";")[2]
+    for value in re.findall(r'"(\w+)"', advice):
+        assert len(call(**{re.search(r"(\w+)=", advice)[1]: value}))
+    assert '"' in advice

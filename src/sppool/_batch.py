@@ -77,11 +77,7 @@ def _collect(
         return "" if items is None else f"x[{given.index(shape)}]: "
 
     for shape in () if layout_named else shapes:
-        if looks_channels_last(shapes[shape], pyramid):
-            raise ValueError(
-                f"{name_of(shape)}x has shape {shape}, and its last axis may hold the channels; "
-                'pass layout="NHWC" if it does, or layout="NCHW" if the maps are really so narrow'
-            )
+        check_not_pictures(shape, name_of(shape))
     crops = None
     if sizes is not None or mask is not None:
         crops = _find_crops([shapes[shape] for shape in given], items, pyramid, sizes, mask)
@@ -99,16 +95,13 @@ def _collect(
     return Batch(arrays, items is not None, axes, crops, shape, dtype)
 
 
-def looks_channels_last(shape: tuple[int, ...], pyramid: Pyramid) -> bool:
-    """Whether an (N, C, H, W) shape is likelier to be that of pictures with their channels last."""
-    return (
-        shape[3] in CHANNEL_COUNTS
-        and shape[3] < max(pyramid.counts[1])
-        and min(shape[1:3]) >= LEAST_PICTURE_SIDE
-        # Whoever names these expects cells to repeat.
-        and pyramid.scheme != "adaptive"
-        and not callable(pyramid.scheme)
-    )
+def check_not_pictures(shape: tuple[int, ...], where: str = "") -> None:
+    """For a call without a layout: refuse what is likelier to have its channels last."""
+    if shape[-1] in CHANNEL_COUNTS and min(shape[-3:-1]) >= LEAST_PICTURE_SIDE:
+        raise ValueError(
+            f"{where}x has shape {shape}, and its last axis may hold the channels; "
+            'pass layout="NHWC" if it does, or layout="NCHW" if the maps are really so narrow'
+        )
 
 
 def _view_items(items: list[Any], view: View, reduction: Reduction) -> tuple[list[Any], Dtype]:

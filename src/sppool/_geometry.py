@@ -53,7 +53,8 @@ def fault_of(size: int, bins: int, name: str) -> str:
 @functools.lru_cache(1024)
 def checked_ruler(size: int, bins: int, name: str) -> Ruler:
     if fault := fault_of(size, bins, name):
-        working = [f'scheme="{other}"' for other in SCHEMES if not fault_of(size, bins, other)]
+        # Another scheme that works here might fail on the next axis or level.
+        working = [f'scheme="{total}"' for total in TOTAL_SCHEMES if size]
         raise ValueError(
             f'scheme="{name}" cannot lay {bins} bins over a size of {size}: {fault}; '
             f"use {' or '.join(working) or 'a map with cells'}"
@@ -132,16 +133,20 @@ def solve(
         axes = zip(shape, _checks.grid("bins", bins, len(shape)), strict=True)
         return Window(*zip(*(solve(length, count, scheme) for length, count in axes), strict=True))
     size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
-    laid = edges(size, bins, scheme)
+    scheme = check_scheme(scheme)
+    if not callable(scheme):
+        checked_ruler(size, bins, scheme)
     if window := window_of(size, bins, scheme):
         return window
-    if scheme in ("auto", "solver", "overlap") and size < bins:
+    if scheme not in ("solver", "overlap") and (
+        window := fit_window(size, edges(size, bins, scheme))
+    ):
+        return window
+    if size < bins:
         raise ValueError(
             f"no window lays {bins} bins over a size of {size}: there are fewer cells than bins; "
             "spp repeats cells there, and edges() gives its bins"
         )
-    if window := fit_window(size, laid):
-        return window
     raise ValueError(
         f"no one window makes the {bins} bins of scheme={scheme!r} over a size of {size}; "
         'use edges() for the bins, or scheme="solver" for a window'

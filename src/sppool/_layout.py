@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 SPATIAL_AXES = "DHWL"
 LAYOUTS_BY_NDIM = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
-COMMON_LAYOUTS = ("L", "HW", "CL", "CHW", "HWC", "NHW", "NCL", "NCHW", "NHWC", "NCDHW", "NDHWC")
+COMMON_LAYOUTS = ["L", "HW", "CL", "NL", "CHW", "HWC", "NHW", "NCL", "NLC"]
+COMMON_LAYOUTS += ["NCHW", "NHWC", "NCDHW", "NDHWC"]
 
 Item = TypeVar("Item")
 
@@ -27,13 +28,21 @@ class Layout:
         self.order = tuple([*missing, *name].index(axis) for axis in ["N", "C", *self.spatial])
         self.standard = self.order == tuple(range(self.rank))
 
-    def shape_of(self, shape: tuple[int, ...], name: str = "x") -> tuple[int, ...]:
-        """Return (N, C, *spatial)."""
+    def shape_of(
+        self, shape: tuple[int, ...], name: str = "x", *, spatial: int = 0, batched: bool = False
+    ) -> tuple[int, ...]:
+        """Return (N, C, *spatial). The keywords say what a layout must have for the caller."""
         if len(shape) != self.rank:
-            fitting = [f'"{layout}"' for layout in COMMON_LAYOUTS if len(layout) == len(shape)]
+            fitting = [
+                f'"{other.name}"'
+                for other in map(_parse, COMMON_LAYOUTS)
+                if other.rank == len(shape)
+                and spatial in (0, other.ndim)
+                and other.batched >= batched
+            ]
             raise ValueError(
                 f'{name} has shape {shape}, but layout="{self.name}" names {self.rank} axes; '
-                + (f"try layout={' or '.join(fitting)}" if fitting else "give it 1 to 5 axes")
+                + (f"try layout={' or '.join(fitting)}" if fitting else "reshape it")
             )
         return shape if self.standard else tuple([(*shape, 1)[axis] for axis in self.axes])
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sppool import _native
+from sppool._batch import check_not_pictures
 from sppool._boxes import PROJECTIONS, Boxes, Projection, check_scale
 from sppool._checks import Array, Levels, choice, thread_bound
 from sppool._inputs import result_for
@@ -54,7 +55,9 @@ def spp_regions(
     project = PROJECTIONS[choice("projection", projection, PROJECTIONS)]
     threads = thread_bound(threads)
     x = array_or_store(x, "x", pyramid.reduction)
-    samples, channels, height, width = pyramid.layout.shape_of(x.shape)
+    samples, channels, height, width = pyramid.layout.shape_of(x.shape, spatial=2)
+    if layout is None:
+        check_not_pictures(x.shape)
     if not height or not width:
         raise ValueError(f"x has no cells: its maps are {height} x {width}")
     checked = Boxes(boxes, samples)
