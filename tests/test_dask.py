@@ -95,6 +95,12 @@ def test_layouts(layout):
     assert np.array_equal(lazy.compute(), sppool.spp(x, layout=layout))
 
 
+def test_split_stays_lazy_and_keeps_a_mask():
+    fine = sppool.split(sppool.spp(da.from_array(X, 2), order="bin"), order="bin")[0]
+    assert np.array_equal(fine.compute(), sppool.split(sppool.spp(X))[0])
+    assert sppool.split(np.ma.masked_equal([1, 2], 2), 1)[0].mask.ravel().tolist() == [False, True]
+
+
 def test_nothing_is_computed_until_asked():
     def explode(block):
         raise RuntimeError("computed")

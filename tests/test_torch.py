@@ -136,6 +136,20 @@ def test_sizes_for_a_list(path):
         PATHS[path](SpatialPyramidPooling(), [maps[0], maps[1].double()])
 
 
+@pytest.mark.parametrize("order", awkward.ORDERS)
+def test_split_keeps_tensors_and_their_gradients(order):
+    class Levels(torch.nn.Module):
+        def forward(self, x):
+            return sppool.split(SpatialPyramidPooling((3, 1), order=order)(x), (3, 1), order=order)
+
+    x = torch.randn(2, 5, 3, 3, requires_grad=True)
+    compiled = torch.compile(Levels(), fullgraph=True, backend="eager")
+    for model in Levels(), torch.export.export(Levels(), (x,)).module(), compiled:
+        fine, _ = model(x)
+        assert torch.equal(fine, x)
+        assert torch.autograd.grad(fine.sum(), x)[0].eq(1).all()
+
+
 def test_jagged_tensors():
     sentences = [torch.randn(length, 5, requires_grad=True) for length in (1, 9)]
     jagged = torch.nested.as_nested_tensor(sentences, layout=torch.jagged)

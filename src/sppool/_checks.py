@@ -75,10 +75,14 @@ def listed_levels(levels: Any) -> Any:
     return levels
 
 
+def count_bins(grids: Sequence[Grid]) -> int:
+    return sum([math.prod(grid) for grid in grids])
+
+
 def grids(levels: Any, ndim: int) -> tuple[Grid, ...]:
     listed = enumerate(listed_levels(levels))
     result = tuple([grid(f"levels[{i}]", bins, ndim) for i, bins in listed])
-    if (bins := sum(map(math.prod, result))) > MAX_BINS:
+    if (bins := count_bins(result)) > MAX_BINS:
         raise ValueError(f"levels make {bins} bins a channel; the limit is {MAX_BINS}")
     return result
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from sppool import _checks, _geometry, _native
-from sppool._checks import Array, Grid
+from sppool._checks import Grid
 from sppool._layout import get_layout
 from sppool._reductions import REDUCTIONS, Reduce
 from sppool._schemes import Scheme, counts_padding
@@ -81,21 +81,23 @@ class Pyramid:
         padded = counts_padding(self.scheme)
         return _native.Axis(size, rulers, [ruler.length * padded for ruler in rulers])
 
-    def split(self, rows: Array) -> list[Array]:
-        """View each level of `rows` as (..., C, *grid)."""
-        channels, cell = rows.shape[-1] // self.bins, rows.strides[-1]
-        bin_stride = cell * channels if self.channels_fastest else cell
-        views = []
-        for grid, place in zip(self.grids, self.places, strict=True):
-            strides = [bin_stride * math.prod(grid[axis + 1 :]) for axis in range(len(grid))]
-            bits = rows[..., place.offset + place.offset_per_channel * channels :]
-            view = np.lib.stride_tricks.as_strided(
-                bits.view(f"V{rows.itemsize}"),  # as_strided knows only numpy's own dtypes
-                (*rows.shape[:-1], channels, *grid),
-                (*rows.strides[:-1], cell * place.channel_stride, *strides),
-            )
-            views.append(view.view(rows.dtype))
-        return views
+
+def split_levels(rows: Any, grids: Sequence[Grid], order: Order) -> list[Any]:
+    """View each level of `rows` as (..., C, *grid). It may be an array of any library."""
+    all_bins = _checks.count_bins(grids)
+    samples, channels = rows.shape[:-1], rows.shape[-1] // all_bins
+    levels, start = [], 0
+    for grid in grids:
+        bins = math.prod(grid)
+        if order == "channel":
+            level = rows.reshape((*samples, channels, all_bins))[..., start : start + bins]
+        else:
+            level = rows[..., start * channels : (start + bins) * channels]
+        if order == "bin":
+            level = level.reshape((*samples, bins, channels)).swapaxes(-1, -2)
+        levels.append(level.reshape((*samples, channels, *grid)))
+        start += bins
+    return levels
 
 
 def listed_axis(size: int, edges: Sequence[Any]) -> _native.Axis:

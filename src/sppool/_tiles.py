@@ -10,7 +10,7 @@ import numpy as np
 from sppool import _geometry, _native
 from sppool._checks import Array
 from sppool._dtypes import at_least_float32, is_float, is_nan
-from sppool._pyramid import Options, Pyramid, listed_axis, pyramid_for
+from sppool._pyramid import Options, Pyramid, listed_axis, pyramid_for, split_levels
 from sppool._schemes import counts_padding, ruler
 
 
@@ -118,7 +118,7 @@ def _pool_parts(
         shape = len(x), x.shape[1] * pyramid.bins
         rows = np.empty(shape, at_least_float32(dtype) if is_float(dtype) else dtype)
         _native.pool(pyramid.pooling, [x], laid, None, rows, threads)
-        return pyramid.split(rows)
+        return split_levels(rows, grids, "level")
 
     pooled, reduction = pool(tile, options.reduce), pyramid_for(options).reduction
     if not reduction.averages:
@@ -138,7 +138,7 @@ def _pool_parts(
 
 def merge_tiles(shares: Iterable[Share], pyramid: Pyramid, rows: Array) -> Array:
     """Fill and return `rows`, which are (N, C * bins)."""
-    reduction, levels = pyramid.reduction, pyramid.split(rows)
+    reduction, levels = pyramid.reduction, split_levels(rows, pyramid.grids, pyramid.options.order)
     if not reduction.averages:
         merge: np.ufunc = np.maximum
         lowest = 0.0

@@ -2,21 +2,23 @@
 
 from typing import Any
 
+import numpy as np
+
 from sppool import _checks
-from sppool._checks import Array, Levels
-from sppool._inputs import as_array, as_numbers, is_instance
-from sppool._layout import LAYOUTS_BY_NDIM
-from sppool._pyramid import Order, Pyramid, get_pyramid
+from sppool._checks import Grid, Levels
+from sppool._inputs import as_array
+from sppool._layout import get_layout
+from sppool._pyramid import ORDERS, Order, split_levels
 
 
-def _pyramid(levels: Levels, ndim: int | None, layout: str | None, order: Order) -> Pyramid:
+def _grids(levels: Levels, ndim: int | None, layout: str | None) -> tuple[Grid, ...]:
     if ndim is not None:
         ndim = _checks.integer("ndim", ndim, most=3)
-        layout = LAYOUTS_BY_NDIM[ndim] if layout is None else layout
-    pyramid = get_pyramid(levels, layout, "max", "auto", order)
-    if ndim not in (None, pyramid.layout.ndim):
+    if layout is None:
+        return _checks.grids(levels, ndim or 2)
+    if ndim not in (None, get_layout(layout).ndim):
         raise ValueError(f"layout={layout!r} does not have ndim={ndim} spatial axes; pass just one")
-    return pyramid
+    return _checks.grids(levels, get_layout(layout).ndim)
 
 
 def output_size(
@@ -31,7 +33,7 @@ def output_size(
     >>> output_size(384, (4, 2, 1), layout="NLC")
     2688
     """
-    bins = _pyramid(levels, ndim, layout, "level").bins
+    bins = _checks.count_bins(_grids(levels, ndim, layout))
     return _checks.integer("channels", channels, least=0) * bins
 
 
@@ -42,22 +44,24 @@ def split(
     order: Order = "level",
     layout: str | None = None,
     ndim: int | None = None,
-) -> list[Array]:
+) -> list[Any]:
     """Return a view of pooled vectors for each level, shaped (N, C, *grid).
 
     Pass the `levels`, `order` and `layout` that made `y`. The layout only says how many spatial
-    axes there are, as `ndim` does.
+    axes there are, as `ndim` does. The views are of the kind of `y`, so a tensor keeps its gradient.
 
     >>> import numpy as np
     >>> [level.shape for level in split(np.zeros((8, 15)), (2, 1))]
     [(8, 3, 2, 2), (8, 3, 1, 1)]
     """
-    pyramid = _pyramid(levels, ndim, layout, order)
-    y = as_numbers(y, "y") if is_instance(y, "torch", "Tensor") else as_array(y, "y")
-    if y.ndim == 0 or y.shape[-1] % pyramid.bins:
+    grids = _grids(levels, ndim, layout)
+    bins = _checks.count_bins(grids)
+    if not hasattr(y, "reshape") or not hasattr(y, "swapaxes") or isinstance(y, np.matrix):
+        y = as_array(y, "y")
+    if y.ndim == 0 or y.shape[-1] % bins:
         raise ValueError(
-            f"y has shape {y.shape}, but with levels={levels!r} and {pyramid.layout.ndim} spatial "
-            f"axes its last axis would be a multiple of {pyramid.bins}; "
+            f"y has shape {tuple(y.shape)}, but with levels={levels!r} and {len(grids[0])} spatial "
+            f"axes its last axis would be a multiple of {bins}; "
             "pass the levels and layout that made it"
         )
-    return pyramid.split(y)
+    return split_levels(y, grids, _checks.choice("order", order, ORDERS))

@@ -12,7 +12,7 @@ from sppool import _batch
 from sppool._checks import Array, Levels, thread_bound
 from sppool._inputs import as_list, is_dask
 from sppool._layout import get_layout
-from sppool._pyramid import Order, Pyramid, get_pyramid
+from sppool._pyramid import Order, Pyramid, get_pyramid, split_levels
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme
 from sppool._stores import array_or_store, without_labels
@@ -90,7 +90,7 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
         check_is_fitted(self)
         pyramid = self._pyramid()
         names = np.empty(self.n_channels_ * pyramid.bins, object)
-        columns = pyramid.split(np.arange(len(names)))
+        columns = split_levels(np.arange(len(names)), pyramid.grids, self.order)
         for number, (grid, own) in enumerate(zip(pyramid.grids, columns, strict=True)):
             repeats = pyramid.grids[:number].count(grid)
             level = "x".join(map(str, grid)) + (f".{repeats}" if repeats else "")
