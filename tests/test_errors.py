@@ -20,7 +20,7 @@ def refused(message):
 
 
 BAD_LEVELS = [(), (0,), (-5,), (2.5,), (2**62,), (True,), "421", None, [(1, 2, 3)], [[[1]]], 2.0]
-BAD_LEVELS += [(1,) * 65, range(1, 10**12), (4097,), {4, 2}, np.array([4.0, 2.0]), np.array(2.0)]
+BAD_LEVELS += [(1,) * 65, range(1, 10**12), (32_769,), {4, 2}, np.array([4.0, 2.0]), np.array(2.0)]
 
 
 @pytest.mark.parametrize(

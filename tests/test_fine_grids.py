@@ -104,3 +104,14 @@ def test_caffe_counts_padding_in_every_lane(dtype, reduce):
 def test_the_default_keeps_the_amplitude_of_a_sine():
     sine = np.sin(np.arange(1000) * 2 * np.pi / 100)
     assert sppool.spp(sine, 128, reduce="mean", layout="L").max() > 0.98
+
+
+def test_ten_minutes_of_sound_at_256_samples_a_bin():
+    sound = np.resize(np.arange(1009, dtype="i2"), 600 * 48_000)
+    assert np.array_equal(sppool.spp(sound, 112_500, layout="L"), sound.reshape(-1, 256).max(1))
+
+
+def test_halving_a_satellite_s_raster():
+    row = np.arange(10_980, dtype="u2")
+    y = sppool.spp(np.broadcast_to(row, (10_980, 10_980)), 5490, layout="HW")
+    assert (y.reshape(5490, 5490) == row[1::2]).all()

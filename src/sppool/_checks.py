@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 MAX_LEVELS = 64
-MAX_AXIS_BINS = 1 << 16
-MAX_BINS = 1 << 24
+MAX_AXIS_BINS = 1 << 24
+MAX_BINS = 1 << 30
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Levels: TypeAlias = int | Sequence[int | Sequence[int]] | np.integer[Any] | Array

@@ -48,7 +48,7 @@ def split(
     """Return a view of pooled vectors for each level, shaped (N, C, *grid).
 
     Pass the `levels`, `order` and `layout` that made `y`. The layout only says how many spatial
-    axes there are, as `ndim` does. The views are of the kind of `y`, so a tensor keeps its gradient.
+    axes there are, as `ndim` does. The views are of the kind of `y`: a tensor keeps its gradient.
 
     >>> import numpy as np
     >>> [level.shape for level in split(np.zeros((8, 15)), (2, 1))]

@@ -5,8 +5,8 @@ import os
 import sppool
 from sppool import _checks
 from sppool._cli.files import about, replacing
-from sppool._geometry import fault_of, ruler_edges, window_of
-from sppool._schemes import SCHEMES, SchemeName, count_windows, window_ruler
+from sppool._geometry import fault_of, window_of
+from sppool._schemes import SCHEMES, SchemeName, count_windows, ruler, window_ruler
 
 SHOWN_BINS = 8
 
@@ -30,13 +30,13 @@ def solve(size: int, bins: int, plot: str | None) -> None:
 
 def describe(size: int, bins: int, name: SchemeName) -> list[str]:
     window, fault = window_of(size, bins, name), fault_of(size, bins, name)
-    if window:
-        laid = ruler_edges(size, max(bins, count_windows(size, window)), window_ruler(window))
-    else:
-        laid = () if fault else sppool.edges(size, bins, name)
-    cells = [f"{start}:{stop}" if start < stop else "empty" for start, stop in laid]
-    if len(cells) > SHOWN_BINS:
-        cells[SHOWN_BINS - 2 : -1] = ["..."]
+    count = max(bins, count_windows(size, window)) if window else 0 if fault else bins
+    laid = window_ruler(window) if window else ruler(size, bins, name)
+    shown = range(count) if count <= SHOWN_BINS else [*range(SHOWN_BINS - 2), count - 1]
+    edges = [laid.edges(index, size) for index in shown]
+    cells = [f"{start}:{stop}" if start < stop else "empty" for start, stop in edges]
+    if count > SHOWN_BINS:
+        cells.insert(-1, "...")
     if window is None:
         verdict = "ok: cells repeat" if size < bins else "ok"
         return [
