@@ -205,6 +205,24 @@ def test_an_overflow_in_the_padding_changes_no_bit():
     assert np.array_equal(sppool.spp(x, reduce="mean", sizes=[(9, 21)] * 2), expected)
 
 
+def test_a_nan_beside_an_overflow_in_the_padding_changes_no_bit():
+    x = np.random.default_rng(0).random((2, 16, 14, 14), np.float32)
+    x[0, 0, 0, 0], options = np.nan, {"reduce": "mean", "sizes": [(11, 11)] * 2}
+    expected = sppool.spp(x, **options)
+    x[..., 11:] = x[..., 11:, :] = np.finfo("f4").min
+    assert sppool.spp(x, **options).tobytes() == expected.tobytes()
+
+
+def test_an_overflow_changes_no_bit_of_other_means():
+    x = np.random.default_rng(0).random((400, 7, 7, 3), np.float32)
+    expected = sppool.spp(x, reduce="mean", layout="NHWC")
+    x[0] = np.finfo("f4").min
+    for threads in 1, 2:
+        y = sppool.spp(x, reduce="mean", layout="NHWC", threads=threads)
+        assert (y[0] == x[0, 0, 0, 0]).all()
+        assert np.array_equal(y[1:], expected[1:])
+
+
 @pytest.mark.parametrize("reduce", ["mean", "nanmean"])
 def test_short_sums_never_overflow(reduce):
     x = np.full((1, 20, 8, 8), 3e38, np.float32)

@@ -9,7 +9,8 @@ from libcpp.vector cimport vector
 
 from sppool._native.bins cimport Edges, Extent, Pooling, Ruler, lay_ruler, new_edges, width_of
 from sppool._native.loops cimport PRECISE, QUICK, Loops, ceil_div, find_loops
-from sppool._native.maps cimport Map, Output, describe, describe_output, has_overflowed, length_of
+from sppool._native.maps cimport (Map, Output, describe, describe_output, has_overflowed, length_of,
+                                  mend_overflows)
 from sppool._native.plans cimport POOLING, Plan, make_plan, pooling_job
 from sppool._native.schedule cimport Job, Queue, new_queue
 from sppool._native.tables cimport Box, Boxes, Choice, choose_tables, extents_of, table_job
@@ -187,4 +188,6 @@ def pool_boxes(Pooling pooling, cnp.ndarray x, cnp.ndarray corners, cnp.ndarray 
         first = last
     call.queue.run()
     if call.queue.overflowed and call.quick and has_overflowed(rows):
-        pool_boxes(pooling, x, corners, samples, by_sample, rows, threads, False)
+        precise = rows.copy()
+        pool_boxes(pooling, x, corners, samples, by_sample, precise, threads, False)
+        mend_overflows(rows, precise)

@@ -9,7 +9,7 @@ from cpython.ref cimport Py_INCREF
 from sppool._native.bins cimport Pooling
 from sppool._native.cache cimport recall, remember
 from sppool._native.loops cimport PRECISE, QUICK, Loops, find_loops
-from sppool._native.maps cimport Map, Output, describe_output, has_overflowed
+from sppool._native.maps cimport Map, Output, describe_output, has_overflowed, mend_overflows
 from sppool._native.plans cimport POOLING, Maps, Plan, pooling_job, visit
 from sppool._native.schedule cimport Queue, new_queue
 
@@ -48,7 +48,9 @@ def pool(Pooling pooling, list arrays, list axes, cnp.ndarray crops, cnp.ndarray
             queue.add(pooling_job(pooling, plan, &m, &output))
     queue.run()
     if queue.overflowed and was_quick and has_overflowed(rows):
-        pool(pooling, arrays, axes, crops, rows, threads, False)
+        precise = rows.copy()
+        pool(pooling, arrays, axes, crops, precise, threads, False)
+        mend_overflows(rows, precise)
 
 
 @cython.final
@@ -76,7 +78,9 @@ cdef class Repeat:
         queue.add(pooling_job(self.pooling, self.plan, &m, &output))
         queue.run()
         if queue.overflowed and m.loops.quick and has_overflowed(rows):
-            pool(self.pooling, [x], self.axes, None, rows, threads, False)
+            precise = rows.copy()
+            pool(self.pooling, [x], self.axes, None, precise, threads, False)
+            mend_overflows(rows, precise)
         return rows
 
 

@@ -65,6 +65,7 @@ cdef void swap_lanes(Map* m) noexcept nogil
 cdef Output describe_output(Pooling pooling, const Map* m, cnp.ndarray rows,
                             Py_ssize_t first_row) noexcept
 cdef bint has_overflowed(cnp.ndarray rows) noexcept
+cdef void mend_overflows(cnp.ndarray rows, cnp.ndarray precise) noexcept
 
 # Copies rows of odd cells to `buffer`, which has a vector to spare, as plain ones.
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil

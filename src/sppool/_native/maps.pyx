@@ -11,9 +11,7 @@ cnp.import_array()
 cdef enum:
     MAX_INTERLEAVED = 32             # cells from one pixel to the next
     BYTES_PER_PLANAR_FOLD = 6 << 10  # less than LEAST_AHEAD, so that its prefetch runs straight on
-    # The bits of the exponent, all of which an infinity or a NaN sets.
-    FLOAT32_EXPONENT = 0x7f800000
-    BFLOAT16_EXPONENT = 0x7f80
+    INFINITY_BITS = 0x7f800000       # of float32; those of a NaN are more
 cdef double FEWER_VECTORS = 0.8  # that repay lanes across the batch
 
 
@@ -125,20 +123,36 @@ cdef Output describe_output(Pooling pooling, const Map* m, cnp.ndarray rows,
     return output
 
 
-cdef bint has_overflowed(cnp.ndarray rows) noexcept:
-    """Whether any value of a quick mean, which is float32 or bfloat16, is not finite."""
-    cdef const char* data = cnp.PyArray_BYTES(rows)
-    cdef Py_ssize_t i, count = cnp.PyArray_SIZE(rows)
+cdef inline uint32_t magnitude_at(cnp.ndarray rows, Py_ssize_t index) noexcept:
+    """The bits of a quick mean, which is float32 or bfloat16, as those of a positive float32."""
     cdef uint32_t bits = 0
     cdef uint16_t half = 0
-    for i in range(count):
-        if cnp.PyArray_ITEMSIZE(rows) == sizeof(half):
-            memcpy(&half, data + i * sizeof(half), sizeof(half))
-        else:
-            memcpy(&bits, data + i * sizeof(bits), sizeof(bits))
-        if not (~bits & FLOAT32_EXPONENT and ~half & BFLOAT16_EXPONENT):
+    if cnp.PyArray_ITEMSIZE(rows) == sizeof(half):
+        memcpy(&half, cnp.PyArray_BYTES(rows) + index * sizeof(half), sizeof(half))
+        bits = <uint32_t>half << 16
+    else:
+        memcpy(&bits, cnp.PyArray_BYTES(rows) + index * sizeof(bits), sizeof(bits))
+    return bits << 1 >> 1
+
+
+cdef bint has_overflowed(cnp.ndarray rows) noexcept:
+    """Whether any quick mean may have."""
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(rows)):
+        if magnitude_at(rows, i) >= INFINITY_BITS:
             return True
     return False
+
+
+cdef void mend_overflows(cnp.ndarray rows, cnp.ndarray precise) noexcept:
+    """Replace only the means that overflowed.
+
+    Idle lanes and padding can overflow too, and they must not change a bit of any other mean.
+    """
+    cdef Py_ssize_t i, size = cnp.PyArray_ITEMSIZE(rows)
+    for i in range(cnp.PyArray_SIZE(rows)):
+        if magnitude_at(rows, i) >= INFINITY_BITS >= magnitude_at(precise, i):
+            memcpy(cnp.PyArray_BYTES(rows) + i * size, cnp.PyArray_BYTES(precise) + i * size, size)
 
 
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil:
