@@ -1,3 +1,4 @@
+import awkward
 import numpy as np
 import oracle
 import pytest
@@ -87,3 +88,11 @@ def test_a_long_list_of_outs():
     outs = list(np.ones((20_000, 1, 2, 2)))
     sppool.spp_backward(maps, np.ones((20_000, 1)), 1, out=outs)
     assert np.array_equal(np.sum(outs, (1, 2, 3)), np.ones(20_000))
+
+
+@pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
+@pytest.mark.parametrize("scheme", ["auto", lambda size, bins: [(0, 1)] * bins])
+def test_a_cell_in_a_million_bins(scheme, reduce):
+    x, grad = np.ones((1, 1), "f4"), np.full(1_000_000, 0.1, "f4")
+    gradient = sppool.spp_backward(x, grad, 1000, reduce=reduce, scheme=scheme, layout="HW")
+    np.testing.assert_allclose(gradient, np.full_like(x, 1e5), 1e-6, strict=True)

@@ -9,12 +9,24 @@ import numpy as np
 from sppool import _batch, _native
 from sppool._batch import Batch
 from sppool._checks import Array, Levels, thread_bound
-from sppool._dtypes import Dtype, at_least_float32, bits_of, is_float, is_nan, native
+from sppool._dtypes import (
+    FLOAT32,
+    FLOAT64,
+    Dtype,
+    at_least_float32,
+    bits_of,
+    is_float,
+    is_nan,
+    native,
+    widened,
+)
 from sppool._inputs import as_list, as_numbers, check_out, check_separate
 from sppool._layout import SPATIAL_AXES, Layout
 from sppool._pyramid import Order, Pyramid, get_pyramid, pyramid_for
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme, counts_padding
+
+MOST_FLOAT32_TERMS = 160  # in the gradient of one cell, which then rounds by less than 1e-5
 
 
 def spp_backward(
@@ -73,6 +85,9 @@ def backward(
 ) -> list[Array]:
     """Return a gradient for each array. It is that of `outs` where the layouts allow."""
     summed = at_least_float32(batch.dtype)
+    many_bins = summed == FLOAT32 and pyramid.bins > MOST_FLOAT32_TERMS and grad.size
+    if many_bins and pyramid.most_bins_per_cell(batch.axes) > MOST_FLOAT32_TERMS:
+        return _backward_in_float64(batch, grad, pyramid, threads)
     grad = np.ascontiguousarray(grad, summed)
     gradients = [
         _zeros_like(x, pyramid.layout.of_item(x.ndim), summed, outs[index] if outs else None)
@@ -86,6 +101,14 @@ def backward(
     else:
         _native.spread(pyramid.pooling, gradients, batch.axes, batch.crops, grad, threads)
     return gradients if summed == batch.dtype else [_rounded(g, batch.dtype) for g in gradients]
+
+
+def _backward_in_float64(
+    batch: Batch, grad: Array, pyramid: Pyramid, threads: int | None
+) -> list[Array]:
+    wide = batch._replace(arrays=[widened(x).astype(FLOAT64) for x in batch.arrays], dtype=FLOAT64)
+    gradients = [each.astype(FLOAT32) for each in backward(wide, grad, pyramid, threads)]
+    return gradients if batch.dtype == FLOAT32 else [_rounded(g, batch.dtype) for g in gradients]
 
 
 def _spread_over_numbers(

@@ -79,7 +79,16 @@ class Pyramid:
             return listed_axis(size, edges)
         rulers = [_geometry.checked_ruler(size, bins, self.scheme) for bins in counts]
         padded = counts_padding(self.scheme)
-        return _native.Axis(size, rulers, [ruler.length * padded for ruler in rulers])
+        overlaps = [(ruler.length + 2 * ruler.parts) // ruler.step + 1 for ruler in rulers]
+        return _native.Axis(size, rulers, [ruler.length * padded for ruler in rulers], overlaps)
+
+    def most_bins_per_cell(self, axes: list[dict[int, _native.Axis]]) -> int:
+        """A bound, over all levels and all these sizes."""
+        most = [1] * len(self.grids)
+        for counts, laid in zip(self.counts, axes, strict=True):
+            for level, bins in enumerate(counts):
+                most[level] *= min(bins, max([axis.overlaps[level] for axis in laid.values()]))
+        return sum(most)
 
 
 def split_levels(rows: Any, grids: Sequence[Grid], order: Order) -> list[Any]:
@@ -102,8 +111,16 @@ def split_levels(rows: Any, grids: Sequence[Grid], order: Order) -> list[Any]:
 
 def listed_axis(size: int, edges: Sequence[Any]) -> _native.Axis:
     """From the (start, stop) pairs of each level."""
-    pairs = [np.asarray(level, np.int64).tobytes() for level in edges]
-    return _native.Axis(size, pairs, [0] * len(pairs))
+    levels = [np.asarray(level, np.int64) for level in edges]
+    return _native.Axis(
+        size, [level.tobytes() for level in levels], [0] * len(levels), list(map(_overlap, levels))
+    )
+
+
+def _overlap(edges: _checks.Array) -> int:
+    """The most bins that hold one cell."""
+    starts, stops = np.sort(edges.T)
+    return int((np.arange(len(starts)) + 1 - stops.searchsorted(starts, "right")).max())
 
 
 def check_options(levels: Any, layout: Any, reduce: Any, scheme: Any, order: Any) -> Options:

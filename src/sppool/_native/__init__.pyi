@@ -27,8 +27,13 @@ class Pooling:
 
 class Axis:
     nbytes: int
+    overlaps: Sequence[int]
     def __init__(
-        self, size: int, levels: Sequence[tuple[int, ...] | bytes], kernels: Sequence[int]
+        self,
+        size: int,
+        levels: Sequence[tuple[int, ...] | bytes],
+        kernels: Sequence[int],
+        overlaps: Sequence[int],
     ) -> None: ...
 
 class _Repeat:

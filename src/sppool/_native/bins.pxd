@@ -56,6 +56,7 @@ cdef class Axis:
     cdef vector[Extent] listed  # those of a custom scheme, which has no rulers
     cdef vector[int64_t] kernels
     cdef int64_t size
+    cdef readonly object overlaps  # for each level, at most how many bins hold one cell
 
 
 # The bins of every level over one map or box.

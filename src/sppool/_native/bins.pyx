@@ -28,11 +28,11 @@ cdef class Pooling:
 
 @cython.final
 cdef class Axis:
-    def __init__(self, int64_t size, levels, kernels):
+    def __init__(self, int64_t size, levels, kernels, overlaps):
         """Each level is a ruler, or the bytes of (start, stop) pairs of int64."""
         cdef Ruler ruler
         cdef Py_ssize_t first
-        self.size = size
+        self.size, self.overlaps = size, overlaps
         for level, kernel in zip(levels, kernels):
             self.kernels.push_back(kernel)
             if type(level) is bytes:
