@@ -104,6 +104,22 @@ def test_many_python_threads_at_once():
         assert list(pool.map(every_call, maps, [None] * 24)) == [every_call(x, 1) for x in maps]
 
 
+def test_the_cache_may_be_cleared_under_other_threads():
+    """Without the GIL, a borrowed reference to an entry crashes here."""
+    body = """
+        import concurrent.futures, sppool
+        from sppool._native import cache
+        def work(seed):
+            for call in range(5000):
+                assert sppool.spp(x[..., : 4 + call % 3, :9]).all()
+                if call % 8 == seed:
+                    cache.forget()
+        with concurrent.futures.ThreadPoolExecutor(8) as threads:
+            print(len(list(threads.map(work, range(8)))))
+    """
+    assert script(body) == "8"
+
+
 SETUP = """
 import os, sys
 import numpy as np

@@ -5,7 +5,10 @@ from libcpp.atomic cimport atomic
 cdef enum:
     MAX_CACHED_BYTES = 8 << 20
 
-cdef dict cache = {}
+# Not typed as a dict: Cython would then borrow what `get` finds, and without the GIL another
+# thread could free it first.
+cdef object cache = {}
+cdef object get_cached = cache.get
 cdef atomic[Py_ssize_t] cached_bytes
 
 
@@ -15,7 +18,7 @@ def forget():
 
 
 cpdef recall(key):
-    return cache.get(key)
+    return get_cached(key)
 
 
 cpdef remember(key, value, Py_ssize_t nbytes):
