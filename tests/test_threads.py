@@ -66,8 +66,16 @@ def test_info_obeys_the_limit_on_threads():
 
 @linux_only
 @pytest.mark.capped
-@pytest.mark.parametrize("megabytes", [2, 4, 9, 10, 12, 20])
-def test_a_team_that_cannot_start_does_not_end_the_process(megabytes):
+@pytest.mark.parametrize(
+    ("megabytes", "environment"),
+    [
+        *[(megabytes, {}) for megabytes in (2, 4, 9, 10, 12, 20)],
+        (200, {"OMP_STACKSIZE": "512M"}),
+        (200, {"OMP_STACKSIZE": " 1 g "}),
+        (200, {"GOMP_STACKSIZE": "524288"}),
+    ],
+)
+def test_a_team_that_cannot_start_does_not_end_the_process(megabytes, environment):
     body = f"""
         import resource, sppool
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
@@ -75,7 +83,7 @@ def test_a_team_that_cannot_start_does_not_end_the_process(megabytes):
         pool(threads=2)
         print("done")
     """
-    assert script(body) == "done"
+    assert script(body, **environment) == "done"
 
 
 def test_flushed_denormals_do_not_depend_on_the_team():

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 
 NO_QUOTA = 1 << 16
@@ -19,6 +20,16 @@ def _read(path: str) -> str:
 
 def affinity() -> set[int]:
     return os.sched_getaffinity(0) if sys.platform == "linux" else set()
+
+
+def openmp_stack_bytes() -> int:
+    """The largest stack that any runtime is told to give its threads, or 0."""
+    sizes = [0]
+    for runtime in "OMP", "GOMP", "KMP":
+        text = os.environ.get(f"{runtime}_STACKSIZE")
+        if text and (match := re.match(r"\s*\+?(\d+)\s*([BKMG]?)", text.upper())):
+            sizes.append(int(match[1]) << 10 * "BKMG".index(match[2] or "K"))
+    return min(max(sizes), sys.maxsize)
 
 
 def forked_without_exec() -> bool:

@@ -2,7 +2,7 @@
 
 from libcpp.atomic cimport atomic
 
-from sppool._native.host import affinity, cpu_quota, forked_without_exec
+from sppool._native.host import affinity, cpu_quota, forked_without_exec, openmp_stack_bytes
 
 
 cdef extern from * nogil:
@@ -35,21 +35,21 @@ cdef extern from * nogil:
     }
     // A runtime ends the process if it cannot start a thread, so try first. The stacks are kept for
     // reuse, and so must be large enough for LLVM's, which asks for a little over the default.
-    static bool can_start(int count) {
+    static bool can_start(int count, size_t asked) {
         pthread_attr_t options;
         pthread_t member;
         size_t stack;
         pthread_attr_init(&options);
         pthread_attr_getstacksize(&options, &stack);
-        pthread_attr_setstacksize(&options, stack + (1 << 20));
+        pthread_attr_setstacksize(&options, (asked ? asked : stack) + (1 << 20));
         bool started = !pthread_create(&member, &options, [](void* none) { return none; }, nullptr);
         pthread_attr_destroy(&options);
-        bool all_started = started && (count == 1 || can_start(count - 1));
+        bool all_started = started && (count == 1 || can_start(count - 1, asked));
         if (started) pthread_join(member, nullptr);
         return all_started;
     }
     #else
-    #define can_start(count) true
+    #define can_start(count, asked) true
     #define dismiss_team() true
     #define can_dismiss() true
     #define pthread_atfork(before, in_parent, in_child) 0
@@ -73,7 +73,7 @@ cdef extern from * nogil:
     int omp_get_proc_bind()
     bint dismiss_team()
     bint can_dismiss()
-    bint can_start(int count)
+    bint can_start(int count, size_t stack_bytes)
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
                        void (*)() noexcept nogil)
     double steady_seconds()
@@ -109,6 +109,7 @@ cdef bint may_rest = True
 cdef bint teams_can_be_dismissed = can_dismiss()
 # Only the thread that survived a fork can hold a dead team, and it is the child's first.
 cdef bint team_may_be_dead = forked_without_exec()
+cdef size_t stack_bytes = openmp_stack_bytes()
 cdef object bound_affinity = affinity() if omp_get_proc_bind() else None
 
 
@@ -160,7 +161,7 @@ cdef inline bint may_lead() noexcept nogil:
 
 cdef bint lead(int team, Region region, void* argument) noexcept nogil:
     global started_team
-    if team > started_team and not can_start(team - 1 if may_lead() else team):
+    if team > started_team and not can_start(team - 1 if may_lead() else team, stack_bytes):
         return False
     if may_lead():
         started_team = team
