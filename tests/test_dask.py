@@ -101,6 +101,14 @@ def test_split_stays_lazy_and_keeps_a_mask():
     assert sppool.split(np.ma.masked_equal([1, 2], 2), 1)[0].mask.ravel().tolist() == [False, True]
 
 
+@pytest.mark.parametrize(("numbers", "mean"), [([10], 10), ([10, 20], 15)])
+def test_a_few_numbers_in_huge_tiles_of_nan(numbers, mean):
+    x = np.full((8000, 8000), np.nan, np.float32)
+    x[0, [0, -1][: len(numbers)]] = numbers
+    lazy = sppool.spp(da.from_array(x, name=False), 1, layout="HW", reduce="nanmean")
+    assert lazy.compute().tolist() == [mean]
+
+
 def test_nothing_is_computed_until_asked():
     def explode(block):
         raise RuntimeError("computed")

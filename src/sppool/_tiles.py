@@ -124,7 +124,10 @@ def _pool_parts(
     if not reduction.averages:
         return [(values, None) for values in pooled]
     skips = reduction.skips_nan and is_float(tile.dtype)
-    nan_rates = pool(is_nan(tile), "mean") if skips else [np.zeros(1)] * len(levels)
+    # The mean of int32 is float64. A float32 one would not give the count back.
+    nan_rates = (
+        pool(is_nan(tile).astype(np.int32), "mean") if skips else [np.zeros(1)] * len(levels)
+    )
     parts: list[tuple[Array, Array | None]] = []
     for axes, means, nan_rate in zip(levels, pooled, nan_rates, strict=True):
         cells = _outer(axis.edges[:, 1] - axis.edges[:, 0] for axis in axes)
