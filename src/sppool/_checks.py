@@ -20,7 +20,7 @@ Name = TypeVar("Name", bound=str)
 
 def integer(name: str, value: Any, least: float = 1, most: float = math.inf) -> int:
     try:
-        if type(value) is not int and (isinstance(value, bool | np.bool_) or has_items(value)):
+        if type(value) is not int and (isinstance(value, (bool, np.bool_)) or has_items(value)):
             raise TypeError
         number = operator.index(value)
     except TypeError:
@@ -44,7 +44,7 @@ def choice(name: str, value: Any, choices: Collection[Name]) -> Name:
 
 def has_items(value: Any) -> bool:
     if isinstance(value, (tuple, list, Sequence)):  # the first two are far quicker to tell
-        return not isinstance(value, str | bytes)
+        return not isinstance(value, (str, bytes))
     return getattr(value, "ndim", 0) > 0
 
 

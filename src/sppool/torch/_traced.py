@@ -37,7 +37,7 @@ def pool_traced(
 def _as_tensor(value: Any) -> Tensor | None:
     if value is None or isinstance(value, Tensor):
         return value
-    if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+    if isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor):
         return torch.stack(list(value))
     return torch.as_tensor(value)
 
