@@ -8,6 +8,7 @@ import sppool
 
 pytest.importorskip("sklearn")
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.datasets import load_digits
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -21,7 +22,6 @@ MAPS = [np.random.default_rng(0).random((2, size, 9)) for size in (3, 8, 20)]
 ANY_WIDTH = "inputs have no fixed number of features"
 OWN_MESSAGE = "it is refused, in sppool's own words"
 NOT_APPLICABLE = {
-    "check_n_features_in": ANY_WIDTH,
     "check_n_features_in_after_fitting": ANY_WIDTH,
     "check_transformer_general": ANY_WIDTH,
     "check_complex_data": OWN_MESSAGE,
@@ -82,3 +82,33 @@ def test_errors():
         pooler.transform([MAPS[0][:1]])
     with pytest.raises(ValueError, match="one for each"):
         pooler.transform([np.ones((5, 2, 9, 9))])
+
+
+def test_ragged_lists_and_a_column_of_images():
+    pandas = pytest.importorskip("pandas")
+    ragged = [[1, 2, 3], [4, 5], [6]]
+    for X in ragged, pandas.Series(ragged), pandas.DataFrame({"signal": ragged}):
+        assert SpatialPyramidTransformer(1, layout="L").fit_transform(X).tolist() == [[3], [5], [6]]
+    table = pandas.DataFrame({"age": [1, 2, 3], "image": MAPS})
+    for columns in "image", ["image"]:
+        model = ColumnTransformer([("pool", SpatialPyramidTransformer(), columns)])
+        assert np.array_equal(model.fit_transform(table), sppool.spp(MAPS))
+        assert len(model.get_feature_names_out()) == 42
+
+
+def test_the_advice_on_a_wrong_layout_works():
+    X = np.ones((5, 64))
+    with pytest.raises(ValueError, match=r'try layout="NL"$'):
+        SpatialPyramidTransformer(layout="HW").fit(X)
+    assert SpatialPyramidTransformer(layout="NL").fit_transform(X).shape == (5, 7)
+
+
+def test_a_table_must_keep_its_columns_but_an_array_may_have_any_width():
+    table = pytest.importorskip("pandas").DataFrame(np.eye(4), columns=list("abcd"))
+    pooler = SpatialPyramidTransformer(2, layout="L").fit(table)
+    assert (pooler.n_features_in_, list(pooler.feature_names_in_)) == (4, list("abcd"))
+    with pytest.raises(ValueError, match="same order"):
+        pooler.transform(table[list("dcba")])
+    with pytest.raises(ValueError, match="feature_names_in_"):
+        pooler.get_feature_names_out(list("dcba"))
+    assert pooler.fit(np.eye(4)).transform(np.ones((1, 9))).shape == (1, 2)

@@ -45,6 +45,8 @@ def without_labels(x: Any) -> Any:
 
 
 def array_or_store(value: Any, name: str, reduction: Reduction | None) -> Any:
+    if isinstance(value, Store):
+        return value
     is_stored = type(value) is not ndarray and any(is_instance(value, *kind) for kind in STORES)
     if is_stored and value.shape and isinstance(value.dtype, np.dtype) and is_real(value.dtype):
         return Store(value, name, reduction)

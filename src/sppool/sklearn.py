@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 import sppool
 from sppool import _batch
-from sppool._checks import Array, Levels, thread_bound
-from sppool._inputs import as_list, is_dask
+from sppool._checks import Array, Levels, has_items, thread_bound
+from sppool._inputs import as_array, as_list, is_dask
 from sppool._layout import get_layout
 from sppool._pyramid import Order, Pyramid, get_pyramid, split_levels
 from sppool._reductions import Reduce
@@ -23,8 +23,9 @@ __all__ = ["SpatialPyramidTransformer"]
 class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Pools a batch, or a list of maps of any sizes, into a row for each, as `sppool.spp` does.
 
-    The layout may leave out N: the samples then lie along the first axis. Fitting learns only
-    the number of channels, `n_channels_`, which gives the output's width and names.
+    The layout may leave out N: the samples then lie along the first axis. Fitting learns the
+    number of channels, `n_channels_`, which gives the output's width and names, and the columns of
+    a table.
 
     >>> images = [np.ones((8, 8)), np.ones((20, 5))]
     >>> pooler = SpatialPyramidTransformer((2, 1), layout="HW").fit(images)
@@ -55,20 +56,44 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
             self.levels, self._batched_layout(), self.reduce, self.scheme, self.order
         )
 
+    def _maps(self, X: Any) -> Any:
+        """A batch, or a list with an array for each sample."""
+        pyramid = self._pyramid()
+        if _is_table(X) and len(X.columns) == 1 and (column := np.asarray(X)[:, 0]).dtype == object:
+            X = column
+        items = as_list(X)
+        if items is None and isinstance(X, list | tuple) and all(map(has_items, X)):
+            items = list(X)
+        if items is not None:
+            return [
+                as_array(x, f"X[{i}]", pyramid.reduction) if isinstance(x, list | tuple) else x
+                for i, x in enumerate(items)
+            ]
+        maps = without_labels(X)
+        maps = maps if is_dask(maps) else array_or_store(maps, "X", pyramid.reduction)
+        pyramid.layout.shape_of(maps.shape, "X", batched=True)
+        return maps
+
     def fit(self, X: Any, y: Any = None) -> "SpatialPyramidTransformer":
         pyramid, named = self._pyramid(), self.layout is not None
         thread_bound(self.threads)
-        maps = without_labels(_maps(X))
+        maps = self._maps(X)
         view = _batch.as_it_is if is_dask(maps) else array_or_store
         rows, width = _batch.collect(maps, pyramid, layout_named=named, view=view).shape
         if not rows:
             raise ValueError("X has no samples; fit needs at least one")
         self.n_channels_ = width // pyramid.bins
+        for learnt in "n_features_in_", "feature_names_in_":
+            vars(self).pop(learnt, None)
+        if _is_table(X) or getattr(maps, "ndim", 0) == 2:
+            validate_data(self, X, skip_check_array=True)
         return self
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        maps = _maps(X)
+        if _is_table(X) or hasattr(self, "feature_names_in_"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        maps = self._maps(X)
         options: Any = {"reduce": self.reduce, "scheme": self.scheme, "order": self.order}
         rows = sppool.spp(
             maps, self.levels, layout=self._batched_layout(), threads=self.threads, **options
@@ -88,6 +113,9 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Each name gives a level's grid, a channel, and the bin's index along each axis."""
         check_is_fitted(self)
+        fitted = getattr(self, "feature_names_in_", input_features)
+        if input_features is not None and not np.array_equal(input_features, fitted):
+            raise ValueError("input_features is not equal to feature_names_in_")
         pyramid = self._pyramid()
         names = np.empty(self.n_channels_ * pyramid.bins, object)
         columns = split_levels(np.arange(len(names)), pyramid.grids, self.order)
@@ -106,6 +134,5 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
         return tags
 
 
-def _maps(X: Any) -> Any:
-    items = as_list(X)
-    return X if items is None else items
+def _is_table(X: Any) -> bool:
+    return hasattr(type(X), "columns")
