@@ -203,6 +203,62 @@ def test_a_list_as_editors_save_it(cli, encoding, ending):
     assert np.array_equal(np.load("y.npy"), sppool.spp([X[0], X], (2, 1)))
 
 
+@pytest.mark.parametrize("words", [["@list.txt"], ["x.npy", "-old.npy"]])
+def test_a_name_that_looks_like_an_option(cli, words):
+    Path("list.txt").write_text("x.npy\n-old.npy"), Path("ld.npy").write_text("kept")
+    with pytest.raises(SystemExit, match=r"-old\.npy: No such file"):
+        cli("pool", *words)
+    np.save("-old.npy", X)
+    assert cli("pool", *words).endswith("(4, 63)\n")
+    assert Path("ld.npy").read_text() == "kept"
+
+
+def test_quoted_paths_patterns_and_folders_of_archives(cli):
+    Path("my maps").mkdir()
+    np.save("my maps/a.npy", X), np.savez("my maps/b.npz", X[0])
+    Path("list.txt").write_text('"my maps/a.npy"\n"my maps/b.npz"')
+    for word in "@list.txt", "my maps", "my maps/*.np?":
+        cli("pool", word, "-o", "y.npy")
+        assert np.array_equal(np.load("y.npy"), sppool.spp([X, X[0]]))
+
+
+@linux_only
+def test_a_name_with_a_line_break_is_not_listed(cli):
+    np.save("a\nb.npy", X)
+    with pytest.raises(SystemExit, match="line break"):
+        cli("pool", "a\nb.npy", "--names", "names.txt")
+    assert not Path("names.txt").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.getuid() != 0, reason="needs root")
+def test_the_output_keeps_its_owner(cli):
+    Path("y.npy").touch(), os.chown("y.npy", 12, 34)
+    cli("pool", "x.npy", "-o", "y.npy")
+    assert (os.stat("y.npy").st_uid, os.stat("y.npy").st_gid) == (12, 34)
+
+
+def piped(*words, **environment):
+    command = [sys.executable, "-m", "sppool", "pool", *words]
+    return subprocess.check_output(command, env=ENVIRONMENT | environment)
+
+
+def test_standard_output_and_the_null_device(cli):
+    assert np.array_equal(np.load(io.BytesIO(piped("x.npy", "-o", "-"))), sppool.spp(X))
+    assert os.listdir() == ["x.npy"]
+    assert b"NUMPY" not in piped("x.npy", "-o", "NUL" if os.name == "nt" else os.devnull)
+
+
+def test_a_name_outside_the_encoding_of_a_pipe(cli):
+    assert b"\\u732b.npy: float32" in piped("x.npy", "-o", "猫.npy", PYTHONIOENCODING="cp1252")
+
+
+def test_advice_names_options_as_they_are_typed(cli):
+    np.save("pictures.npy", np.ones((2, 30, 30, 3)))
+    with pytest.raises(SystemExit, match="pass --layout NHWC if"):
+        cli("pool", "pictures.npy")
+    assert cli("pool", "pictures.npy", "--layout", "NHWC").endswith("(2, 63)\n")
+
+
 def test_a_list_is_never_overwritten(cli):
     Path("list.txt").write_text("x.npy")
     with pytest.raises(SystemExit, match="also an input"):

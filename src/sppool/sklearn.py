@@ -84,7 +84,7 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
             raise ValueError("X has no samples; fit needs at least one")
         self.n_channels_ = width // pyramid.bins
         for learnt in "n_features_in_", "feature_names_in_":
-            vars(self).pop(learnt, None)
+            self.__dict__.pop(learnt, None)
         if _is_table(X) or getattr(maps, "ndim", 0) == 2:
             validate_data(self, X, skip_check_array=True)
         return self

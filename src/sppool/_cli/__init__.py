@@ -57,8 +57,20 @@ def expand_lists(words: Sequence[str]) -> list[str]:
                 raise ValueError("it is not UTF-8 text; save it as UTF-8") from None
             if not text.strip():
                 raise ValueError("it lists nothing")
-        expanded += filter(None, map(str.strip, text.split("\n")))
+        lines = filter(None, map(str.strip, text.split("\n")))
+        expanded += map(unquoted, lines)
     return expanded
+
+
+def unquoted(line: str) -> str:
+    """Windows puts quotes round a path that it copies."""
+    return line if os.path.lexists(line) else re.sub(r"""^(["'])(.+)\1$""", r"\2", line)
+
+
+def guard_file_name(word: str) -> str:
+    """argparse would read -old.npy as -o ld.npy, and overwrite that file."""
+    is_file = re.match(r"-[^-\d].", word) or (re.match("-.", word) and os.path.lexists(word))
+    return os.path.join(os.curdir, word) if is_file else word
 
 
 def file_name(text: str) -> str:
@@ -84,10 +96,10 @@ def make_parser() -> Parser:
         "inputs",
         nargs="*",
         metavar="INPUT",
-        help="a .npy or .npz file, a folder of .npy files, or @LIST.txt with an argument on each "
+        help="a .npy or .npz file, a folder of them, or @LIST.txt with an argument on each "
         "line; default: built-in maps of three sizes",
     )
-    add("-o", "--output", type=file_name, metavar="OUT.npy", help="replaced only when complete")
+    add("-o", "--output", type=file_name, metavar="OUT.npy", help="- is standard output")
     add("--names", type=file_name, metavar="FILE", help="write the source of each row of output")
     add("--levels", type=parse_levels, default=[4, 2, 1], help="as in 4,2,1 (default) or 2x3,1")
     add("--reduce", choices=REDUCTIONS, default="max", help="default: max")
@@ -112,7 +124,7 @@ def make_parser() -> Parser:
 def run(words: Sequence[str]) -> None:
     parser = make_parser()
     lists = [word[1:] for word in words if word.startswith("@")]
-    words = expand_lists(words)
+    words = list(map(guard_file_name, expand_lists(words)))
     check_levels_are_one_word(words)
     known, rest = parser.parse_known_args(words)
     options = vars(known)
@@ -126,6 +138,8 @@ def run(words: Sequence[str]) -> None:
 
 
 def main() -> None:
+    # A file's name may lie outside the encoding of a pipe.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # By default these end the process at once, before it has removed its partial files.
     for number in signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
         if signal.getsignal(number) == signal.SIG_DFL:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -21,10 +22,26 @@ def about(name: str) -> Iterator[None]:
         raise FileError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def is_same_file(one: os.stat_result, other: os.stat_result) -> bool:
+    """Windows gives all its devices and pipes the inode 0."""
+    return one.st_ino != 0 and os.path.samestat(one, other)
+
+
 def is_standard_output(path: str) -> bool:
+    if path == "-":
+        return True
     with contextlib.suppress(OSError):
-        return path != os.devnull and os.path.samestat(os.stat(path), os.fstat(1))
+        return path != os.devnull and is_same_file(os.stat(path), os.fstat(1))
     return False
+
+
+def copy_permissions(source: str, target: str) -> None:
+    if sys.platform != "win32":
+        status = os.stat(source)
+        for owner, group in (status.st_uid, -1), (-1, status.st_gid):
+            with contextlib.suppress(OSError):  # only root may give a file away
+                os.chown(target, owner, group)
+    shutil.copymode(source, target)
 
 
 @contextlib.contextmanager
@@ -43,7 +60,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     try:
         with open(partial, "xb") as file:
             if os.path.exists(path):
-                shutil.copymode(path, partial)
+                copy_permissions(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -15,7 +15,7 @@ import sppool
 from sppool import _batch
 from sppool._checks import Array, thread_bound
 from sppool._cli import sources
-from sppool._cli.files import FileError, about, is_standard_output, replacing
+from sppool._cli.files import FileError, about, is_same_file, is_standard_output, replacing
 from sppool._cli.sources import Header, Source
 from sppool._dtypes import Dtype, native
 from sppool._geometry import window_of
@@ -61,6 +61,8 @@ def pool(
     check_outputs([output, names], [sizes, *lists, *{source.path for source in listed}])
     named = options["layout"] is not None
     checked = check_inputs(listed, faults, pyramid, named, extents, str(sizes))
+    if names:
+        check_one_line_each([each.source.name for each in checked])
     rows, width = sum(each.shape[0] for each in checked), checked[0].shape[1] * pyramid.bins
     one_map = [checked[0].source] == list(map(Source, inputs)) and len(checked) == 1
     one_map &= not pyramid.layout.batched and not checked[0].pyramid.layout.batched
@@ -99,13 +101,19 @@ def read_sizes(path: str, pyramid: Pyramid) -> Array:
 
 def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
     named = [path for path in outputs if path]
-    if len({os.path.realpath(path) for path in named}) < len(named):
+    if len({is_standard_output(path) or os.path.realpath(path) for path in named}) < len(named):
         raise ValueError(f"{named[0]}: it is named for both the output and --names")
     for output in filter(os.path.exists, named):
         status = os.stat(output)
         present = [path for path in inputs if path and os.path.exists(path)]
-        if any(os.path.samestat(status, os.stat(path)) for path in present):
+        if any(is_same_file(status, os.stat(path)) for path in present):
             raise ValueError(f"{output}: it is also an input; choose another output")
+
+
+def check_one_line_each(names: list[str]) -> None:
+    for name in names:
+        if name.splitlines() != [name]:
+            raise ValueError(f"{name!r}: --names cannot list a name with a line break; rename it")
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import io
 import lzma
 import math
@@ -16,6 +17,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from sppool._checks import Array
+from sppool._cli.files import about
 from sppool._dtypes import Dtype, is_real
 from sppool._layout import Layout
 
@@ -62,16 +64,23 @@ def _plain_errors() -> Iterator[None]:
 def list_sources(path: str) -> list[Source]:
     if os.path.isdir(path):
         # Hidden files are not data: macOS leaves a ._x.npy beside each x.npy on some disks.
-        names = [n for n in os.listdir(path) if n.lower().endswith(".npy") and n[0] != "."]
-        sources = [Source(os.path.join(path, name)) for name in sorted(names)]
-    elif path.lower().endswith(".npz"):
-        with _plain_errors():
-            sources = [Source(path, member) for member in open_archive(path).infolist()]
-    else:
-        return [Source(path)]
+        names = [name for name in sorted(os.listdir(path)) if name[0] != "."]
+        paths = [os.path.join(path, n) for n in names if n.lower().endswith((".npy", ".npz"))]
+    elif os.path.lexists(path):
+        paths = [path]
+    else:  # the shells of Windows leave patterns to the program
+        paths = sorted(glob.glob(path)) or [path]
+    sources = [source for each in paths for source in _list_members(each)]
     if not sources:
-        raise ValueError("it holds no .npy file")
+        raise ValueError("it holds no .npy or .npz file")
     return sources
+
+
+def _list_members(path: str) -> list[Source]:
+    if not path.lower().endswith(".npz"):
+        return [Source(path)]
+    with about(path), _plain_errors():
+        return [Source(path, member) for member in open_archive(path).infolist()]
 
 
 def _open(source: Source) -> IO[bytes]:
