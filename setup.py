@@ -39,8 +39,8 @@ int main() {
 }
 """
 NO_OPENMP = "sppool: this compiler has no OpenMP 5.0 runtime, so pooling will run on one thread."
-LOOPS = "sppool._native.loops"
-THREADED = ("sppool._native.schedule", "sppool._native.team")
+LOOPS = "sppool._native.arrays.loops"
+THREADED = ("sppool._native.threads.schedule", "sppool._native.threads.team")
 
 
 class BuildExt(build_ext):
@@ -117,7 +117,7 @@ class BuildExt(build_ext):
 
 DRIVER = Extension(
     "*",
-    ["src/sppool/_native/*.pyx"],
+    ["src/sppool/_native/*/*.pyx"],
     language="c++",
     include_dirs=["include", numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],

@@ -8,7 +8,7 @@ import oracle
 import pytest
 
 import sppool
-from sppool import _stores
+from sppool._large import stores
 from sppool._native import hook
 
 X = np.random.default_rng(0).random((5, 6, 13, 10), np.float32)
@@ -97,7 +97,7 @@ def store(request, tmp_path):
 
 @pytest.mark.parametrize("piece_bytes", [1, 1500, 7000, 1 << 20])
 def test_stored_arrays_in_pieces_of_any_size(store, piece_bytes, monkeypatch):
-    monkeypatch.setattr(_stores, "PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(stores, "PIECE_BYTES", piece_bytes)
     x, sizes = store(X, (2, 4, 7, 10)), [(13, 10), (4, 5), (9, 9), (1, 4), (6, 7)]
     for options in {}, {"sizes": sizes}, {"layout": "NHWC", "order": "bin"}:
         assert np.array_equal(sppool.spp(x, **options), sppool.spp(X, **options))
@@ -132,8 +132,8 @@ def test_a_dask_backed_xarray_stays_lazy():
 
 
 def record_reads(monkeypatch):
-    reads, read = [], _stores.Store.__getitem__
-    monkeypatch.setattr(_stores.Store, "__getitem__", lambda x, at: reads.append(at) or read(x, at))
+    reads, read = [], stores.Store.__getitem__
+    monkeypatch.setattr(stores.Store, "__getitem__", lambda x, at: reads.append(at) or read(x, at))
     return reads
 
 
@@ -141,7 +141,7 @@ def test_pieces_follow_the_chunks_of_netcdf_in_xarray(tmp_path, monkeypatch):
     xarray, _ = pytest.importorskip("xarray"), pytest.importorskip("netCDF4")
     encoding = {"x": {"chunksizes": (5, 6, 4, 5), "zlib": True}}
     xarray.DataArray(X, name="x").to_netcdf(tmp_path / "x.nc", encoding=encoding)
-    monkeypatch.setattr(_stores, "PIECE_BYTES", 1)
+    monkeypatch.setattr(stores, "PIECE_BYTES", 1)
     reads = record_reads(monkeypatch)
     with xarray.open_dataarray(tmp_path / "x.nc") as x:
         assert np.array_equal(sppool.spp(x), sppool.spp(X))
@@ -153,7 +153,7 @@ def test_pieces_follow_the_chunks_of_netcdf_in_xarray(tmp_path, monkeypatch):
 
 def test_rectilinear_chunks(monkeypatch):
     zarr = pytest.importorskip("zarr")
-    monkeypatch.setattr(_stores, "PIECE_BYTES", 1)
+    monkeypatch.setattr(stores, "PIECE_BYTES", 1)
     chunks, reads = ((5,), (6,), (3, 10), (2, 7, 1)), record_reads(monkeypatch)
     if hasattr(zarr.Array, "read_chunk_sizes"):
         with zarr.config.set({"array.rectilinear_chunks": True}):

@@ -40,7 +40,16 @@ def test_manual(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    ["_spp", "_regions", "_backward", "_vectors", "_geometry", "_feasibility", "torch", "sklearn"],
+    [
+        "_calls.spp",
+        "_calls.regions",
+        "_calls.backward",
+        "_calls.vectors",
+        "_geometry",
+        "_feasibility",
+        "torch",
+        "sklearn",
+    ],
 )
 def test_docstrings(name):
     if not name.startswith("_"):

@@ -74,7 +74,7 @@ def test_other_reductions_take_only_an_empty_mask(masked):
 
 
 def test_packed_netcdf_with_a_missing_cell(tmp_path, monkeypatch):
-    monkeypatch.setattr(sppool._stores, "PIECE_BYTES", 1)
+    monkeypatch.setattr(sppool._large.stores, "PIECE_BYTES", 1)
     with pytest.importorskip("netCDF4").Dataset(tmp_path / "x.nc", "w") as file:
         axes = [file.createDimension(name, size) for name, size in [("n", 2), ("l", 4)]]
         x = file.createVariable("x", "i2", axes, fill_value=-1)

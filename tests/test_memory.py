@@ -220,7 +220,7 @@ def test_memory_stays_flat_as_sizes_change(calls):
 )
 def test_no_plan_leaks(call):
     body = f"""
-        from sppool._native import cache
+        from sppool._native.calls import cache
         x = ones(1, 1, 50, 50)
         allow(3)
         for _ in range(5000):

@@ -116,7 +116,7 @@ def test_the_cache_may_be_cleared_under_other_threads():
     """Without the GIL, a borrowed reference to an entry crashes here."""
     body = """
         import concurrent.futures, sppool
-        from sppool._native import cache
+        from sppool._native.calls import cache
         def work(seed):
             for call in range(5000):
                 assert sppool.spp(x[..., : 4 + call % 3, :9]).all()
@@ -171,7 +171,7 @@ def script(body, **environment):
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", {}),
         (f"os.sched_setaffinity(0, [{LAST_CPU}])", {"OMP_PROC_BIND": "true"}),
         ("import threadpoolctl; threadpoolctl.threadpool_limits(1)", {}),
-        ("sppool._native.team.cpu_quota = lambda: 1", {}),
+        ("sppool._native.threads.team.cpu_quota = lambda: 1", {}),
         ("import functools; pool = functools.partial(pool, threads=1)", {}),
     ],
 )

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sppool._checks import Array
+from sppool._arguments.checks import Array
 
 Dtype: TypeAlias = np.dtype[Any]
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from sppool import _checks
+from sppool._arguments import checks
 from sppool._schemes import Window, ceil_div, count_windows
 
 
@@ -13,10 +13,10 @@ def violations(size: int, bins: int, window: Sequence[int]) -> list[str]:
     >>> violations(7, 4, (2, 1, 0))
     ['it makes 6 bins, not 4', 'bin 4 ends before the last cell']
     """
-    size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
-    if not _checks.has_items(window) or len(window) != 3:
+    size, bins = checks.integer("size", size), checks.bin_count("bins", bins)
+    if not checks.has_items(window) or len(window) != 3:
         raise TypeError(f"window must be (kernel, stride, padding), not {window!r}")
-    kernel, stride, padding = (_checks.integer("window", value, -math.inf) for value in window)
+    kernel, stride, padding = (checks.integer("window", value, -math.inf) for value in window)
 
     broken = []
     if bins > size:
@@ -44,7 +44,7 @@ def feasible(size: int, bins: int) -> Iterator[Window]:
     >>> [tuple(window) for window in feasible(5, 4)]
     [(2, 1, 0), (4, 1, 1)]
     """
-    return _feasible(_checks.integer("size", size), _checks.bin_count("bins", bins))
+    return _feasible(checks.integer("size", size), checks.bin_count("bins", bins))
 
 
 def _feasible(size: int, bins: int) -> Iterator[Window]:

@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from sppool import _checks
+from sppool._arguments import checks
 from sppool._schemes import (
     SCHEMES,
     TOTAL_SCHEMES,
@@ -26,7 +26,7 @@ from sppool._schemes import (
 
 def check_scheme(scheme: Any) -> Scheme:
     if not callable(scheme):
-        return _checks.choice("scheme", scheme, SCHEMES)
+        return checks.choice("scheme", scheme, SCHEMES)
     checked: Scheme = scheme if scheme.__hash__ else functools.partial(scheme)
     return checked
 
@@ -94,7 +94,7 @@ def edges(size: int, bins: int, scheme: Scheme = "auto") -> Edges:
     >>> edges(7, 4)
     ((0, 1), (1, 3), (3, 5), (5, 7))
     """
-    size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
+    size, bins = checks.integer("size", size), checks.bin_count("bins", bins)
     scheme = check_scheme(scheme)
     if callable(scheme):
         return custom_edges(size, bins, scheme)
@@ -129,10 +129,10 @@ def solve(
     Window(kernel=(4, 2), stride=(4, 1), padding=(2, 0))
     """
     shape: Any = size
-    if _checks.has_items(shape) and len(shape):
-        axes = zip(shape, _checks.grid("bins", bins, len(shape)), strict=True)
+    if checks.has_items(shape) and len(shape):
+        axes = zip(shape, checks.grid("bins", bins, len(shape)), strict=True)
         return Window(*zip(*(solve(length, count, scheme) for length, count in axes), strict=True))
-    size, bins = _checks.integer("size", size), _checks.bin_count("bins", bins)
+    size, bins = checks.integer("size", size), checks.bin_count("bins", bins)
     scheme = check_scheme(scheme)
     if not callable(scheme):
         checked_ruler(size, bins, scheme)

@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from sppool import _checks, _geometry, _native
-from sppool._checks import Grid
-from sppool._layout import get_layout
+from sppool import _geometry, _native
+from sppool._arguments import checks
+from sppool._arguments.checks import Grid
+from sppool._arguments.layout import get_layout
 from sppool._reductions import REDUCTIONS, Reduce
 from sppool._schemes import Scheme, counts_padding
 
@@ -93,7 +94,7 @@ class Pyramid:
 
 def split_levels(rows: Any, grids: Sequence[Grid], order: Order) -> list[Any]:
     """View each level of `rows` as (..., C, *grid). It may be an array of any library."""
-    all_bins = _checks.count_bins(grids)
+    all_bins = checks.count_bins(grids)
     samples, channels = rows.shape[:-1], rows.shape[-1] // all_bins
     levels, start = [], 0
     for grid in grids:
@@ -117,7 +118,7 @@ def listed_axis(size: int, edges: Sequence[Any]) -> _native.Axis:
     )
 
 
-def _overlap(edges: _checks.Array) -> int:
+def _overlap(edges: checks.Array) -> int:
     """The most bins that hold one cell."""
     starts, stops = np.sort(edges.T)
     return int((np.arange(len(starts)) + 1 - stops.searchsorted(starts, "right")).max())
@@ -126,11 +127,11 @@ def _overlap(edges: _checks.Array) -> int:
 def check_options(levels: Any, layout: Any, reduce: Any, scheme: Any, order: Any) -> Options:
     axes = get_layout(layout)
     return Options(
-        _checks.grids(levels, axes.ndim),
+        checks.grids(levels, axes.ndim),
         axes.name,
-        _checks.choice("reduce", reduce, REDUCTIONS),
+        checks.choice("reduce", reduce, REDUCTIONS),
         _geometry.check_scheme(scheme),
-        _checks.choice("order", order, ORDERS),
+        checks.choice("order", order, ORDERS),
     )
 
 

@@ -14,10 +14,10 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 import sppool
-from sppool import _checks
-from sppool._checks import Levels
+from sppool._arguments import checks
+from sppool._arguments.checks import Levels
+from sppool._arguments.inputs import as_numbers
 from sppool._geometry import check_scheme, fault_of, window_of
-from sppool._inputs import as_numbers
 from sppool._schemes import WINDOWS, Scheme
 
 __all__ = ["feasible_region", "pyramid"]
@@ -38,8 +38,8 @@ def pyramid(
     if picture is None and shape.shape != (2,):
         raise ValueError(f"shape is {shape}; give (H, W), or an image")
     sizes = shape if picture is None else picture.shape[:2]
-    height, width = (_checks.integer("shape", size) for size in sizes)
-    grids, scheme = _checks.grids(levels, 2), check_scheme(scheme)
+    height, width = (checks.integer("shape", size) for size in sizes)
+    grids, scheme = checks.grids(levels, 2), check_scheme(scheme)
     laid = [
         (_unclipped(height, rows, scheme), _unclipped(width, cols, scheme)) for rows, cols in grids
     ]
@@ -83,7 +83,7 @@ def _draw_bins(ax: Axes, rows: Any, columns: Any, height: int, width: int) -> No
 
 def feasible_region(size: int, bins: int, *, ax: Axes | None = None) -> Axes:
     """Draw the (stride, kernel) region, its feasible windows, and each scheme's choice."""
-    size, bins = _checks.integer("size", size, most=_MAX_SIZE), _checks.bin_count("bins", bins)
+    size, bins = checks.integer("size", size, most=_MAX_SIZE), checks.bin_count("bins", bins)
     if bins > size:
         raise ValueError(f"no window lays {bins} bins over a size of {size}; there is no region")
     if ax is None:

@@ -8,14 +8,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import sppool
-from sppool import _batch
-from sppool._checks import Array, Levels, has_items, thread_bound
-from sppool._inputs import as_array, as_list, is_dask
-from sppool._layout import get_layout
+from sppool._arguments.checks import Array, Levels, has_items, thread_bound
+from sppool._arguments.inputs import as_array, as_list, is_dask
+from sppool._arguments.layout import get_layout
+from sppool._calls import prepared
+from sppool._large.stores import array_or_store, without_labels
 from sppool._pyramid import Order, Pyramid, get_pyramid, split_levels
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme
-from sppool._stores import array_or_store, without_labels
 
 __all__ = ["SpatialPyramidTransformer"]
 
@@ -78,8 +78,8 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
         pyramid, named = self._pyramid(), self.layout is not None
         thread_bound(self.threads)
         maps = self._maps(X)
-        view = _batch.as_it_is if is_dask(maps) else array_or_store
-        rows, width = _batch.collect(maps, pyramid, layout_named=named, view=view).shape
+        view = prepared.as_it_is if is_dask(maps) else array_or_store
+        rows, width = prepared.collect(maps, pyramid, layout_named=named, view=view).shape
         if not rows:
             raise ValueError("X has no samples; fit needs at least one")
         self.n_channels_ = width // pyramid.bins

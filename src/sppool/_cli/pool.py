@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 import sppool
-from sppool import _batch
-from sppool._checks import Array, thread_bound
+from sppool._arguments.checks import Array, thread_bound
+from sppool._calls import prepared
 from sppool._cli import sources
 from sppool._cli.files import FileError, about, is_same_file, is_standard_output, replacing
 from sppool._cli.sources import Header, Source
@@ -152,7 +152,7 @@ def check_inputs(
                 layout = pyramid.layout.of_item(len(header.shape))
                 own = pyramid_for(pyramid.options._replace(layout=layout.name))
                 if extents is None:
-                    _batch.collect(header, own, layout_named=layout_named, view=_batch.as_it_is)
+                    prepared.collect(header, own, layout_named=layout_named, view=prepared.as_it_is)
                 known[header] = own, layout.shape_of(header.shape)
             checked.append(Input(source, header, *known[header]))
     faults += find_odd_ones(checked)
@@ -176,8 +176,8 @@ def find_odd_ones(checked: list[Input]) -> list[str]:
     for each, (channels, dtype) in zip(checked, traits, strict=True):
         with noting(faults, each.source.name):
             layout = each.pyramid.layout.name
-            _batch.check_same_channels(channels, "it", usual[0], model.source.name, layout)
-            _batch.check_same_dtype(dtype, "it", usual[1], model.source.name)
+            prepared.check_same_channels(channels, "it", usual[0], model.source.name, layout)
+            prepared.check_same_dtype(dtype, "it", usual[1], model.source.name)
     return faults
 
 
@@ -189,8 +189,8 @@ def check_sizes(checked: list[Input], layout_named: bool, extents: Array, sizes:
     for each in checked:
         own = extents[row : row + each.shape[0]]
         with noting(faults, f"{each.source.name}, with {sizes} from row {row} on"):
-            _batch.collect(
-                each.header, each.pyramid, own, layout_named=layout_named, view=_batch.as_it_is
+            prepared.collect(
+                each.header, each.pyramid, own, layout_named=layout_named, view=prepared.as_it_is
             )
         row += len(own)
     return faults

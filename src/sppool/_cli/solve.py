@@ -3,7 +3,7 @@
 import os
 
 import sppool
-from sppool import _checks
+from sppool._arguments import checks
 from sppool._cli.files import about, replacing
 from sppool._geometry import fault_of, window_of
 from sppool._schemes import SCHEMES, SchemeName, count_windows, ruler, window_ruler
@@ -12,7 +12,7 @@ SHOWN_BINS = 8
 
 
 def solve(size: int, bins: int, plot: str | None) -> None:
-    size, bins = _checks.integer("SIZE", size), _checks.bin_count("BINS", bins)
+    size, bins = checks.integer("SIZE", size), checks.bin_count("BINS", bins)
     table = [["scheme", "kernel", "stride", "padding", "bins", "verdict"]]
     table += [describe(size, bins, name) for name in SCHEMES]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -16,10 +16,10 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from sppool._checks import Array
+from sppool._arguments.checks import Array
+from sppool._arguments.layout import Layout
 from sppool._cli.files import about
 from sppool._dtypes import Dtype, is_real
-from sppool._layout import Layout
 
 LEAST_MAPPED_BYTES = 1 << 18  # less than this is quicker to read
 PIECE_BYTES = 8 << 20  # of input or of output

@@ -1,13 +1,13 @@
 """The native driver. Its callers have validated everything; docs/architecture.md is the map."""
 
-from sppool._native.backward import round_gradient, route, spread
-from sppool._native.bins import Axis, Pooling
-from sppool._native.boxes import pool_boxes
-from sppool._native.cache import recall, remember
-from sppool._native.forward import expect_repeat, find_repeat, pool
-from sppool._native.loops import isa_name
-from sppool._native.scans import find_rectangles, overlap
-from sppool._native.team import OPENMP, thread_limit
+from sppool._native.arrays.bins import Axis, Pooling
+from sppool._native.arrays.loops import isa_name
+from sppool._native.boxes.boxes import pool_boxes
+from sppool._native.calls.backward import round_gradient, route, spread
+from sppool._native.calls.cache import recall, remember
+from sppool._native.calls.forward import expect_repeat, find_repeat, pool
+from sppool._native.calls.scans import find_rectangles, overlap
+from sppool._native.threads.team import OPENMP, thread_limit
 
 __all__ = [
     "OPENMP",

@@ -5,8 +5,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sppool._native import boxes, cache, loops, plans, schedule, team
-from sppool._native.mosaic_plan import Walk
+from sppool._native.arrays import loops
+from sppool._native.boxes import boxes
+from sppool._native.calls import cache, plans
+from sppool._native.lanes.plan import Walk
+from sppool._native.threads import schedule, team
 
 ISAS: tuple[str, ...] = loops.ISAS
 WALKS = tuple(walk.name for walk in Walk)

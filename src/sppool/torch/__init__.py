@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sppool import _checks
-from sppool._checks import Levels
-from sppool._layout import LAYOUTS_BY_NDIM
+from sppool._arguments import checks
+from sppool._arguments.checks import Levels
+from sppool._arguments.layout import LAYOUTS_BY_NDIM
 from sppool._pyramid import Order, check_options
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme
@@ -70,15 +70,15 @@ class SpatialPyramidPooling(torch.nn.Module):
 
 def _ndim_of(levels: Any) -> int | None:
     """The number of spatial axes, if a level gives a count for each."""
-    return next((len(bins) for bins in levels if _checks.has_items(bins)), None)
+    return next((len(bins) for bins in levels if checks.has_items(bins)), None)
 
 
 def _plain_levels(levels: Levels) -> tuple[int | tuple[int, ...], ...]:
     """Checked integers, or tuples of them. An integer serves any number of axes."""
-    listed = _checks.listed_levels(levels)
-    grids = _checks.grids(listed, min(_ndim_of(listed) or 1, 3))
+    listed = checks.listed_levels(levels)
+    grids = checks.grids(listed, min(_ndim_of(listed) or 1, 3))
     pairs = zip(listed, grids, strict=True)
-    return tuple(grid if _checks.has_items(bins) else grid[0] for bins, grid in pairs)
+    return tuple(grid if checks.has_items(bins) else grid[0] for bins, grid in pairs)
 
 
 def _pool(x: Any, sizes: Any, mask: Any, levels: Any, layout: str | None, *options: str) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sppool._batch import Batch
+from sppool._calls.prepared import Batch
 from sppool._pyramid import Pyramid, get_pyramid
 from sppool.torch import _kernel
 from sppool.torch._operators import gradient_in_graph, has_values, is_transformed, scheme_named

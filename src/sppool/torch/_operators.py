@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from sppool import _batch
-from sppool._backward import keeps_channels_last
-from sppool._checks import Array
-from sppool._layout import LAYOUTS_BY_NDIM
+from sppool._arguments.checks import Array
+from sppool._arguments.layout import LAYOUTS_BY_NDIM
+from sppool._calls import prepared
+from sppool._calls.backward import keeps_channels_last
 from sppool._pyramid import Pyramid, get_pyramid
 from sppool._schemes import Scheme
 from sppool.torch import _kernel
@@ -88,7 +88,7 @@ def _checked_crops(x: Tensor, pyramid: Pyramid, sizes: Any, mask: Any) -> Array 
             )
         except RuntimeError:  # and under vmap, not at all
             return None
-    return _batch.collect(np.broadcast_to(0, tuple(x.shape)), pyramid, *padding).crops
+    return prepared.collect(np.broadcast_to(0, tuple(x.shape)), pyramid, *padding).crops
 
 
 def in_tensor_form(

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sppool import _crops, _geometry
+from sppool import _geometry
+from sppool._arguments import crops as _crops
 from sppool._pyramid import Pyramid
 from sppool._schemes import (
     TOTAL_SCHEMES,

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sppool._crops import check_sizes_shape
-from sppool._layout import Layout
+from sppool._arguments.crops import check_sizes_shape
+from sppool._arguments.layout import Layout
 from sppool.torch._operators import SPP, choose_form, is_jit_tracing
 
 

@@ -1,0 +1,1 @@
+"""The public functions, and the prepared call that they share."""

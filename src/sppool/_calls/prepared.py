@@ -1,0 +1,179 @@
+"""The maps of one call, checked: an array, a list of arrays, or a padded batch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy import ndarray
+
+from sppool import _native
+from sppool._arguments import crops as _crops
+from sppool._arguments.checks import Array
+from sppool._arguments.inputs import as_array, as_list
+from sppool._arguments.masked import mask_of
+from sppool._dtypes import FLOAT32, Dtype, float_dtype, is_real, native
+from sppool._pyramid import Pyramid
+from sppool._reductions import Reduction
+
+CHANNEL_COUNTS = (1, 3, 4)  # of pictures
+LEAST_PICTURE_SIDE = 28
+
+
+View: TypeAlias = Callable[[Any, str, Reduction], Any]  # from what a user passed, and its name
+
+
+def as_it_is(x: Any, name: str, reduction: Reduction) -> Any:
+    """The view of anything that has a shape and a dtype, and must not be read yet."""
+    return x
+
+
+class Batch(NamedTuple):
+    arrays: list[Any]  # numpy arrays, unless the caller's `view` keeps others
+    is_list: bool
+    axes: list[dict[int, _native.Axis]]  # for each spatial axis, the bins of each size
+    crops: Array | None
+    shape: tuple[int, ...]  # of the result
+    dtype: Dtype
+
+
+def collect(
+    x: Any,
+    pyramid: Pyramid,
+    sizes: Any = None,
+    mask: Any = None,
+    *,
+    layout_named: bool = True,
+    view: View = as_array,
+) -> Batch:
+    """Only the shapes and dtypes of the arrays are looked at."""
+    if type(x) is not ndarray or sizes is not None or mask is not None or x.dtype.hasobject:
+        return _collect(x, pyramid, sizes, mask, layout_named, view)
+    key = pyramid.pooling, x.shape, x.dtype, layout_named
+    if (known := _native.recall(key)) is None:
+        known = _collect(x, pyramid, None, None, layout_named, view)[1:]
+        nbytes = sum([axis.nbytes for laid in known[1] for axis in laid.values()])
+        _native.remember(key, known, 1024 + nbytes)
+    return Batch([x], *known)
+
+
+def _collect(
+    x: Any,
+    pyramid: Pyramid,
+    sizes: Any,
+    mask: Any,
+    layout_named: bool,
+    view: View,
+) -> Batch:
+    items, layout = as_list(x), pyramid.layout
+    if items is None:
+        arrays = [view(x, "x", pyramid.reduction)]
+        given = [arrays[0].shape]
+        shapes = {given[0]: layout.shape_of(given[0])}
+        dtype = arrays[0].dtype
+    else:
+        arrays, dtype = _view_items(items, view, pyramid.reduction)
+        given = [array.shape for array in arrays]
+        shapes = _check_shapes(given, pyramid)
+
+    def name_of(shape: tuple[int, ...]) -> str:
+        return "" if items is None else f"x[{given.index(shape)}]: "
+
+    for shape in () if layout_named else shapes:
+        check_not_pictures(shape, name_of(shape))
+    crops = None
+    if sizes is not None or mask is not None:
+        crops = _find_crops([shapes[shape] for shape in given], items, pyramid, sizes, mask)
+        columns = (crops[..., 1] - crops[..., 0]).T.tolist()
+        source = "mask" if sizes is None else "sizes"
+        axes = _lay_axes(columns, pyramid, lambda index: f"{source}[{index}]: ")
+    else:
+        columns = list(zip(*shapes.values(), strict=True))[2:]
+        axes = _lay_axes(columns, pyramid, lambda index: name_of(list(shapes)[index]))
+
+    rows = sum([shapes[shape][0] for shape in given])
+    width = shapes[given[0]][1] * pyramid.bins if given else 0
+    shape = (rows, width) if layout.batched or items is not None else (width,)
+    dtype = pyramid.reduction.result_dtype(dtype)
+    return Batch(arrays, items is not None, axes, crops, shape, dtype)
+
+
+def check_not_pictures(shape: tuple[int, ...], where: str = "") -> None:
+    """For a call without a layout: refuse what is likelier to have its channels last."""
+    if shape[-1] in CHANNEL_COUNTS and min(shape[-3:-1]) >= LEAST_PICTURE_SIDE:
+        raise ValueError(
+            f"{where}x has shape {shape}, and its last axis may hold the channels; "
+            'pass layout="NHWC" if it does, or layout="NCHW" if the maps are really so narrow'
+        )
+
+
+def _view_items(items: list[Any], view: View, reduction: Reduction) -> tuple[list[Any], Dtype]:
+    if not items:
+        return items, FLOAT32
+    plain = set(map(type, items)) == {ndarray} and len({item.dtype for item in items}) == 1
+    if plain and is_real(items[0].dtype):
+        return items, items[0].dtype
+    arrays = [view(item, f"x[{index}]", reduction) for index, item in enumerate(items)]
+    if reduction.skips_nan and any(mask_of(item) is not None for item in items):
+        # Masked integers have become floats, so the plain ones beside them do too.
+        arrays = [
+            x.astype(float_dtype(x.dtype), copy=False) if type(x) is ndarray else x for x in arrays
+        ]
+    for index, array in enumerate(arrays):
+        check_same_dtype(array.dtype, f"x[{index}]", arrays[0].dtype, "x[0]")
+    return arrays, arrays[0].dtype
+
+
+def check_same_dtype(dtype: Dtype, name: str, first: Dtype, first_name: str) -> None:
+    if native(dtype) != native(first):
+        raise TypeError(f"{name} is {dtype} and {first_name} is {first}; convert all to one dtype")
+
+
+def check_same_channels(channels: int, name: str, first: int, first_name: str, layout: str) -> None:
+    if channels != first:
+        raise ValueError(
+            f'with layout="{layout}", {name} has {channels} channels and {first_name} has {first}; '
+            "all maps need the same number"
+        )
+
+
+def _check_shapes(given: list[Any], pyramid: Pyramid) -> dict[Any, tuple[int, ...]]:
+    """Return each distinct shape of a list's items as (N, C, *spatial)."""
+    layout = pyramid.layout
+    shapes: dict[Any, tuple[int, ...]] = {}
+    for index, shape in enumerate(given):
+        if shape not in shapes:
+            name = f"x[{index}]"
+            shapes[shape] = layout.of_item(len(shape)).shape_of(shape, name)
+            check_same_channels(shapes[shape][1], name, shapes[given[0]][1], "x[0]", layout.name)
+    return shapes
+
+
+def _find_crops(
+    shapes: list[tuple[int, ...]], items: list[Any] | None, pyramid: Pyramid, sizes: Any, mask: Any
+) -> Array:
+    _crops.check_only_one(sizes, mask)
+    if mask is None:
+        return _crops.from_sizes(sizes, shapes, pyramid.layout)
+    if items is not None:
+        raise TypeError("mask describes one padded array; crop the items of a list, or stack them")
+    return _crops.from_mask(mask, shapes[0], pyramid.layout)
+
+
+def _lay_axes(
+    columns: Sequence[Sequence[int]], pyramid: Pyramid, name_of: Callable[[int], str]
+) -> list[dict[int, _native.Axis]]:
+    """A column has the sizes of all maps along one axis."""
+    axes: list[dict[int, _native.Axis]] = []
+    for axis, column in enumerate(columns):
+        axes.append({})
+        for size in dict.fromkeys(column):
+            try:
+                axes[axis][size] = pyramid.lay_axis(axis, size)
+            except ValueError as error:
+                raise ValueError(f"{name_of(column.index(size))}{error}") from None
+    return axes
+
+
+def pool(batch: Batch, pyramid: Pyramid, rows: Array, threads: int | None) -> Array:
+    """Fill and return `rows`. The arrays of the batch are numpy's."""
+    _native.pool(pyramid.pooling, batch.arrays, batch.axes, batch.crops, rows, threads)
+    return rows
