@@ -56,7 +56,7 @@ def split(
     """
     grids = _grids(levels, ndim, layout)
     bins = checks.count_bins(grids)
-    if not hasattr(y, "reshape") or not hasattr(y, "swapaxes") or isinstance(y, np.matrix):
+    if not hasattr(type(y), "swapaxes") or isinstance(y, np.matrix):
         y = as_array(y, "y")
     if y.ndim == 0 or y.shape[-1] % bins:
         raise ValueError(

@@ -82,12 +82,13 @@ def _checked_crops(x: Tensor, pyramid: Pyramid, sizes: Any, mask: Any) -> Array 
             continue
         if type(given) is not Tensor or given.is_meta:
             return None
-        try:  # under a transform, a tensor gives its values only as a list
-            padding[index] = (
-                np.reshape(given.tolist(), given.shape) if is_transformed(given) else given.cpu()
-            )
-        except RuntimeError:  # and under vmap, not at all
+        plain = torch.func.debug_unwrap(given)
+        if plain.shape != given.shape:  # under vmap, it has values for many calls
             return None
+        # Under a transform, a tensor gives its values only as a list.
+        padding[index] = (
+            np.reshape(plain.tolist(), plain.shape) if is_transformed(given) else plain.cpu()
+        )
     return prepared.collect(np.broadcast_to(0, tuple(x.shape)), pyramid, *padding).crops
 
 
