@@ -16,13 +16,13 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 X86_TARGETS = {
-    "avx2": ["-mavx2", "-mf16c"],
     "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"],
+    "avx2": ["-mavx2", "-mf16c"],
 }
 # A universal2 build passes these flags to its arm64 half too, which must shrug them off.
 USES_X86 = """#if defined(__x86_64__) || !defined(UNIVERSAL)
 #include <cpuid.h>
-#include <immintrin.h>
+#include <emmintrin.h>
 char probe[__x86_64__];
 #endif
 int main() {}
@@ -38,91 +38,9 @@ int main() {
     return team + _OPENMP;
 }
 """
-NO_OPENMP = "sppool: this compiler has no OpenMP 5.0 runtime, so pooling will run on one thread."
-LOOPS = "sppool._native.arrays.loops"
-THREADED = ("sppool._native.threads.schedule", "sppool._native.threads.team")
-
-
-class BuildExt(build_ext):
-    def builds(self, source: str, flags: list[str], link_flags: list[str]) -> bool:
-        """Links a program, since a shared object may leave symbols unresolved."""
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "probe.cpp")
-            path.write_text(source)
-            try:
-                objects = self.compiler.compile([str(path)], folder, extra_postargs=flags)
-                self.compiler.link_executable(
-                    objects, "probe", folder, extra_postargs=link_flags, target_lang="c++"
-                )
-            except (CompileError, LinkError):
-                return False
-        return True
-
-    def loop_targets(self) -> dict[str, list[str]]:
-        universal = (
-            "arm64" in os.environ.get("ARCHFLAGS", "") and "x86_64" in os.environ["ARCHFLAGS"]
-        )
-        universal |= "ARCHFLAGS" not in os.environ and "universal2" in sysconfig.get_platform()
-        targets = X86_TARGETS
-        if universal:
-            targets = {
-                name: [word for flag in flags for word in ("-Xarch_x86_64", flag)]
-                for name, flags in X86_TARGETS.items()
-            }
-        flags = targets["avx512"] + ["-DUNIVERSAL"] * universal
-        return (targets if self.builds(USES_X86, flags, []) else {}) | {"baseline": []}
-
-    def build_extensions(self) -> None:
-        if self.compiler.compiler_type == "msvc":
-            flags, optimise = ["/std:c++17", "/Zc:lambda", "/bigobj"], []
-            openmp, openmp_link = ["/openmp"], []
-            self.compiler.initialize()
-        else:
-            # conda's Python asks for link-time optimisation, which takes minutes and gains nothing.
-            flags, optimise = ["-std=c++17", "-g0", "-fvisibility=hidden", "-fno-lto"], ["-O3"]
-            openmp = openmp_link = ["-fopenmp"]
-        if not self.builds(USES_OPENMP, openmp, openmp_link):
-            print(NO_OPENMP, file=sys.stderr)
-            openmp = openmp_link = []
-
-        driver_compiler = self.compiler
-        if clang_cl := os.environ.get("SPPOOL_CLANG_CL"):  # it has vector types, unlike MSVC
-            self.compiler = copy.copy(self.compiler)
-            self.compiler.cc = clang_cl
-        loops_compiler, targets = self.compiler, self.loop_targets()
-        self.compiler = driver_compiler
-
-        def compile_loops(target: str) -> str:
-            return loops_compiler.compile(
-                ["include/loops.cpp"],
-                str(Path(self.build_temp, target)),
-                macros=[("SPPOOL_FIND", f"find_{target}")],
-                extra_postargs=flags + optimise + targets[target],
-            )[0]
-
-        def build_module(extension: Extension) -> None:
-            extension.extra_compile_args = flags + optimise
-            if extension.name in THREADED:
-                extension.extra_compile_args += openmp
-                extension.extra_link_args = openmp_link
-            if extension.name == LOOPS:
-                extension.extra_objects = [each.result() for each in loops]
-                extension.define_macros += [("SPPOOL_X86", None)] * ("avx2" in targets)
-            self.build_extension(extension)
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            loops = [pool.submit(compile_loops, target) for target in targets]
-            list(pool.map(build_module, sorted(self.extensions, key=lambda e: e.name == LOOPS)))
-
-
-DRIVER = Extension(
-    "*",
-    ["src/sppool/_native/*/*.pyx"],
-    language="c++",
-    include_dirs=["include", numpy.get_include()],
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-    depends=glob("include/*"),
-)
+NO_OPENMP = "sppool: this compiler has no OpenMP 5.0 runtime, so only long calls will use threads."
+NATIVE = Path("src/sppool/_native")
+LOOPS, THREADS = "sppool._native.arrays.loops", "sppool._native.threads"
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
@@ -133,9 +51,107 @@ DIRECTIVES = {
     "freethreading_compatible": True,
 }
 
+
+def is_universal() -> bool:
+    if architectures := os.environ.get("ARCHFLAGS"):
+        return "arm64" in architectures and "x86_64" in architectures
+    return "universal2" in sysconfig.get_platform()
+
+
+def builds(compiler, source: str, flags: list[str], link_flags: list[str]) -> bool:
+    """Links a program, since a shared object may leave symbols unresolved."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "probe.cpp")
+        path.write_text(source)
+        try:
+            objects = compiler.compile([str(path)], folder, extra_postargs=flags)
+            compiler.link_executable(
+                objects, "probe", folder, extra_postargs=link_flags, target_lang="c++"
+            )
+        except (CompileError, LinkError):
+            return False
+    return True
+
+
+def loop_targets(compiler) -> dict[str, list[str]]:
+    """The flags for each instruction set."""
+    targets, probe_flags, baseline = X86_TARGETS, [], ["-O1"]
+    if is_universal():
+        targets = {
+            name: [word for flag in flags for word in ("-Xarch_x86_64", flag)]
+            for name, flags in X86_TARGETS.items()
+        }
+        probe_flags, baseline = ["-DUNIVERSAL"], []
+    if not builds(compiler, USES_X86, targets["avx512"] + probe_flags, []):
+        return {"baseline": []}
+    # Few x86 machines lack AVX2, so there the baseline is built quickly. Elsewhere it is all there is.
+    return targets | {"baseline": baseline}
+
+
+class BuildExt(build_ext):
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "msvc":
+            flags, driver_flags, loop_flags = ["/std:c++17", "/Zc:lambda", "/bigobj"], [], []
+            openmp, openmp_link, threads_link = ["/openmp"], [], []
+            self.compiler.initialize()
+        else:
+            # conda's Python asks for link-time optimisation, which takes minutes and gains nothing.
+            flags = ["-std=c++17", "-g0", "-fvisibility=hidden", "-fno-lto"]
+            driver_flags, loop_flags = ["-O2"], ["-O3"]
+            openmp, openmp_link, threads_link = ["-fopenmp"], ["-fopenmp"], ["-pthread"]
+        if not builds(self.compiler, USES_OPENMP, openmp, openmp_link):
+            print(NO_OPENMP, file=sys.stderr)
+            openmp, openmp_link = [], []
+
+        loops_compiler = copy.copy(self.compiler)
+        if clang_cl := os.environ.get("SPPOOL_CLANG_CL"):  # it has vector types, unlike MSVC
+            loops_compiler.cc = clang_cl
+        targets = loop_targets(loops_compiler)
+
+        def compile_loops(target: str) -> str:
+            return loops_compiler.compile(
+                ["include/loops.cpp"],
+                str(Path(self.build_temp, target)),
+                macros=[("SPPOOL_FIND", f"find_{target}")],
+                extra_postargs=flags + loop_flags + targets[target],
+            )[0]
+
+        def build_module(extension: Extension) -> None:
+            extension.extra_compile_args = flags + driver_flags
+            if extension.name.startswith(THREADS):
+                extension.extra_compile_args += openmp
+                extension.extra_link_args = openmp_link + threads_link
+            if extension.name == LOOPS:
+                extension.extra_objects = [each.result() for each in loops]
+                if "avx2" in targets:
+                    extension.define_macros += [("SPPOOL_X86", None)]
+            self.build_extension(extension)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            loops = [pool.submit(compile_loops, target) for target in targets]
+            # Cython runs while the loops compile.
+            translated = cythonize(
+                self.extensions,
+                build_dir="build",
+                include_path=["src"],
+                compiler_directives=DIRECTIVES,
+            )
+            for extension, done in zip(self.extensions, translated, strict=True):
+                extension.sources = done.sources
+            list(pool.map(build_module, sorted(self.extensions, key=lambda e: e.name == LOOPS)))
+
+
 setup(
-    ext_modules=cythonize(
-        [DRIVER], build_dir="build", include_path=["src"], compiler_directives=DIRECTIVES
-    ),
+    ext_modules=[
+        Extension(
+            ".".join(path.with_suffix("").parts[1:]),
+            [path.as_posix()],
+            language="c++",
+            include_dirs=["include", str(NATIVE), numpy.get_include()],
+            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+            depends=[*glob("include/*"), *glob(f"{NATIVE.as_posix()}/*/*.h")],
+        )
+        for path in sorted(NATIVE.rglob("*.pyx"))
+    ],
     cmdclass={"build_ext": BuildExt},
 )

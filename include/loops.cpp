@@ -55,81 +55,116 @@ constexpr Loops make_loops() {
 template <class R>
 constexpr Loops LOOPS = make_loops<R>();
 
-constexpr Loops with_limits(Loops loops, int most_cells, int most_depth) {
-    loops.quick = true;
-    if (most_cells) loops.most_cells = most_cells;
-    if (most_depth) loops.most_depth = most_depth;
+template <class R, bool SKIPS_NAN>
+constexpr Loops ARGMAX_LOOPS = [] {
+    Loops loops = LOOPS<R>;
+    loops.ranking = {SKIPS_NAN};
     return loops;
-}
+}();
 
-// A limit of 0 is none.
-template <class R, int MOST_CELLS = 0, int MOST_DEPTH = 0>
-constexpr Loops QUICK_LOOPS = with_limits(LOOPS<R>, MOST_CELLS, MOST_DEPTH);
+// Where a quick sum is accurate: in bins of so many cells, or where no cell goes through more merges.
+struct ShortSums {  // 15 additions and a division each round by 2^-24, which is within 1e-6
+    static constexpr double CELLS = 4096, DEPTH = 15;
+};
+struct SumsOfHalves {  // the errors stay below a quarter of the result's own rounding
+    static constexpr double CELLS = INFINITY, DEPTH = 1 << 10;
+};
+struct SumsOfBFloats {  // the same
+    static constexpr double CELLS = INFINITY, DEPTH = 1 << 13;
+};
+struct SumsOfBytes {  // float32 holds these exactly
+    static constexpr double CELLS = 1 << 16, DEPTH = INFINITY;
+};
 
-// 15 additions and a division each round by at most 2^-24, which keeps a mean within 1e-6.
-template <class R>
-constexpr const Loops* SHORT_SUMS = &QUICK_LOOPS<R, 4096, 15>;
+template <class R, class Limits>
+constexpr Loops QUICK_LOOPS = [] {
+    Loops loops = LOOPS<R>;
+    loops.quick = true;
+    loops.most_cells = Limits::CELLS;
+    loops.most_depth = Limits::DEPTH;
+    return loops;
+}();
 
-const char* const REDUCTIONS[] = {"max", "mean", "nanmax", "nanmean"};
+enum { MAX, MEAN, NANMAX, NANMEAN, REDUCTIONS };
+const char* const NAMES[REDUCTIONS] = {"max", "mean", "nanmax", "nanmean"};
+
+// Rare cases are compiled only for the baseline, which keeps the build short.
+constexpr bool IS_BASELINE = VECTOR_BYTES <= 16;
 
 struct Dtype {
     char kind;
     int size;
-    const Loops* loops[4][4];  // by reduction, and then by Variant
+    const Loops* loops[REDUCTIONS][VARIANTS];
+
+    constexpr Dtype with_quick(int reduction, const Loops* quick) const {
+        Dtype dtype = *this;
+        dtype.loops[reduction][QUICK] = quick;
+        return dtype;
+    }
 };
 
-// An integer is never NaN.
-template <class T>
-constexpr Dtype integer(const Loops* max, const Loops* mean, const Loops* quick_mean = nullptr) {
-    char kind = same<T, Bool> ? 'b' : std::is_signed_v<T> ? 'i' : 'u';
-    return {kind, sizeof(T), {{max}, {mean, quick_mean}, {max}, {mean, quick_mean}}};
+template <class T, class Largest, class Average>
+constexpr Dtype integer(const Loops* quick_mean = nullptr) {
+    Dtype dtype{same<T, Bool> ? 'b' : std::is_signed_v<T> ? 'i' : 'u', sizeof(T), {}};
+    // An integer is never NaN.
+    dtype.loops[MAX][PRECISE] = dtype.loops[NANMAX][PRECISE] = &LOOPS<Largest>;
+    dtype.loops[MEAN][PRECISE] = dtype.loops[NANMEAN][PRECISE] = &LOOPS<Average>;
+    return dtype.with_quick(MEAN, quick_mean).with_quick(NANMEAN, quick_mean);
 }
 
+// `Sum` holds the sum of one fold.
 template <class T, class Sum>
 constexpr Dtype short_integer(const Loops* quick_mean = nullptr) {
-    return integer<T>(&LOOPS<Max<T, T, int32_t>>, &LOOPS<Mean<T, Sum, float>>, quick_mean);
+    return integer<T, Max<T, T, int32_t>, Mean<T, Sum, float>>(quick_mean);
 }
 
 template <class T>
 constexpr Dtype long_integer() {
-    return integer<T>(&LOOPS<Max<T>>, &LOOPS<Mean<T, double, double>>);
+    return integer<T, Max<T>, Mean<T, double, double>>();
+}
+
+template <class R>
+constexpr void add_argmax(Dtype& dtype, Variant variant) {
+    dtype.loops[MAX][variant] = &ARGMAX_LOOPS<R, false>;
+    dtype.loops[NANMAX][variant] = &ARGMAX_LOOPS<R, true>;
 }
 
 // `Value` holds any cell, and `Sum` any sum.
 template <class T, class Value, class Sum, class PreciseMean = Mean<T, Sum, T, Sum>>
-constexpr Dtype floating(const Loops* quick_mean = nullptr, const Loops* quick_nanmean = nullptr) {
-    Dtype dtype{same<T, BFloat> ? 'V' : 'f',
-                sizeof(T),
-                {{&LOOPS<std::conditional_t<IS_16_BIT_FLOAT<T>, MaxOfRanks<T>, Max<T>>>},
-                 {&LOOPS<PreciseMean>, quick_mean},
-                 {&LOOPS<NanMax<T, Value>>},
-                 {&LOOPS<NanMean<T, Sum>>, quick_nanmean}}};
-    dtype.loops[0][WIDE_ARGMAX] = &LOOPS<WideArgmax<T, Sum, false>>;
-    dtype.loops[2][WIDE_ARGMAX] = &LOOPS<WideArgmax<T, Sum, true>>;
-    if constexpr (same<Value, float>) {
-        dtype.loops[0][ARGMAX] = &LOOPS<Argmax<T, false>>;
-        dtype.loops[2][ARGMAX] = &LOOPS<Argmax<T, true>>;
-    }
+constexpr Dtype floating() {
+    Dtype dtype{same<T, BFloat> ? 'V' : 'f', sizeof(T), {}};
+    dtype.loops[MAX][PRECISE] = &LOOPS<std::conditional_t<IS_16_BIT_FLOAT<T>, MaxOfRanks<T>, Max<T>>>;
+    dtype.loops[NANMAX][PRECISE] = &LOOPS<NanMax<T, Value>>;
+    dtype.loops[MEAN][PRECISE] = &LOOPS<PreciseMean>;
+    dtype.loops[NANMEAN][PRECISE] = &LOOPS<NanMean<T, Sum>>;
+    add_argmax<Argmax<T, Value>>(dtype, ARGMAX);
+    if constexpr (IS_BASELINE) add_argmax<Argmax<T, Sum>>(dtype, WIDE_ARGMAX);
     return dtype;
 }
 
 constexpr Dtype DTYPES[] = {
-    floating<float, float, double>(SHORT_SUMS<Mean<float, float, float, float>>, SHORT_SUMS<NanMean<float, float>>),
+    floating<float, float, double>()
+        .with_quick(MEAN, &QUICK_LOOPS<Mean<float, float, float, float>, ShortSums>)
+        .with_quick(NANMEAN, &QUICK_LOOPS<NanMean<float, float>, ShortSums>),
     floating<double, double, double>(),
-    // The errors of so many additions stay below a quarter of the result's own rounding.
-    floating<Half, float, double, Mean<Half, float, Half>>(&QUICK_LOOPS<Mean<Half, float, Half, float>, 0, 1 << 10>),
-    floating<BFloat, float, double, ScaledMean>(&QUICK_LOOPS<Mean<BFloat, float, BFloat, float>, 0, 1 << 13>),
-    // float32 holds the sum of so many bytes exactly.
-    short_integer<uint8_t, int16_t>(&QUICK_LOOPS<Mean<uint8_t, int16_t, float, float>, 1 << 16>),
-    short_integer<int8_t, int16_t>(),
+    floating<Half, float, double, Mean<Half, float, Half>>()
+        .with_quick(MEAN, &QUICK_LOOPS<Mean<Half, float, Half, float>, SumsOfHalves>),
+    floating<BFloat, float, double, ScaledMean>()
+        .with_quick(MEAN, &QUICK_LOOPS<Mean<BFloat, float, BFloat, float>, SumsOfBFloats>),
+    short_integer<uint8_t, int16_t>(&QUICK_LOOPS<Mean<uint8_t, int16_t, float, float>, SumsOfBytes>),
     short_integer<uint16_t, int32_t>(),
     short_integer<int16_t, int32_t>(),
     long_integer<int32_t>(),
-    long_integer<uint32_t>(),
     long_integer<int64_t>(),
+#if VECTOR_BYTES < 64  // AVX2 serves the less common dtypes
+    short_integer<int8_t, int16_t>(),
+    long_integer<uint32_t>(),
     long_integer<uint64_t>(),
-    integer<Bool>(&LOOPS<Max<Bool, uint8_t, int32_t, uint8_t>>, &LOOPS<Mean<Bool, int16_t, float>>),
+    integer<Bool, Max<Bool, uint8_t, int32_t, uint8_t>, Mean<Bool, int16_t, float>>(),
+#endif
+#if VECTOR_BYTES <= 16  // no vector holds this one
     floating<long double, long double, long double>(),
+#endif
 };
 
 }  // namespace
@@ -137,8 +172,8 @@ constexpr Dtype DTYPES[] = {
 const Loops* sppool::SPPOOL_FIND(const char* reduction, char kind, int size, Variant variant) {
     for (const Dtype& dtype : DTYPES) {
         if (dtype.kind != kind || dtype.size != size) continue;
-        for (size_t i = 0; i < sizeof REDUCTIONS / sizeof *REDUCTIONS; i++) {
-            if (!strcmp(reduction, REDUCTIONS[i])) return dtype.loops[i][variant];
+        for (int i = 0; i < REDUCTIONS; i++) {
+            if (!strcmp(reduction, NAMES[i])) return dtype.loops[i][variant];
         }
     }
     return nullptr;

@@ -10,6 +10,11 @@
 
 namespace sppool {
 
+// How an argmax orders cells.
+struct Ranking {
+    bool skips_nan;  // if not, a NaN wins
+};
+
 // `layers` x `count` rows of `run` adjacent cells, to be merged into one row.
 struct Rows {
     const char* first;
@@ -17,6 +22,7 @@ struct Rows {
     const char* origin;  // cell 0 of the array, from which an argmax counts
     const char* end;     // a vector may read past its row, but never past this
     ptrdiff_t ahead;     // how far on lie the cells worth prefetching
+    Ranking ranking;
 };
 
 // Planes to transpose. Their rows come in bands of the given heights; if null, of one.
@@ -101,6 +107,7 @@ struct Loops {
     // Quick sums may overflow, and are accurate only for so many cells, added in a tree so deep.
     bool quick;
     double most_cells, most_depth;
+    Ranking ranking;
 
     // reading.h and copying.h
     Fold *fold, *refold;  // of cells, and of strips
@@ -132,11 +139,13 @@ struct Loops {
 enum Variant {
     PRECISE,
     QUICK,        // narrower sums; null if there are none
-    ARGMAX,       // for the gradient of a maximum, in arrays of under 2^32 cells; may be null
+    ARGMAX,       // for the gradient of a maximum, in arrays of under 2^31 cells
     WIDE_ARGMAX,  // the same in any array
+    VARIANTS
 };
 
-// `kind` and `size` are those of a numpy dtype, and bfloat16 is of kind V.
+// `kind` and `size` are those of a numpy dtype, and bfloat16 is of kind V. The result is
+// null where a lower instruction set serves.
 using FindLoops = const Loops*(const char* reduction, char kind, int size, Variant);
 FindLoops find_baseline, find_avx2, find_avx512;
 

@@ -11,9 +11,9 @@ INLINE Vector<To> read(const Rows& rows, const char* from) {
     if (NearEnd && rows.end - from < BYTES) {
         char padded[BYTES] = {};
         memcpy(padded, from, rows.end - from);
-        return R::template read<To>(padded, from - rows.origin);
+        return R::template read<To>(padded, {from - rows.origin, rows.ranking});
     }
-    return R::template read<To>(from, from - rows.origin);
+    return R::template read<To>(from, {from - rows.origin, rows.ranking});
 }
 
 INLINE ptrdiff_t furthest(ptrdiff_t count, ptrdiff_t stride) {

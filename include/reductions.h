@@ -56,6 +56,12 @@ INLINE Vector<T> filled(T value) {
 template <class R>
 using Slot = Vector<typename R::Work>;
 
+// What an argmax needs to know of the cells that it reads.
+struct Origin {
+    ptrdiff_t offset;  // in bytes, from the array's first cell
+    Ranking ranking;
+};
+
 template <class Cell_, class Partial_, class Work_, class Out_>
 struct Reduction {
     using Cell = Cell_;
@@ -65,7 +71,7 @@ struct Reduction {
     static constexpr bool IDEMPOTENT = true, DIVIDES = false, ROUTES = false;
 
     template <class To>
-    static INLINE Vector<To> read(const char* from, ptrdiff_t /* position */) {
+    static INLINE Vector<To> read(const char* from, Origin) {
         if constexpr (same<Cell, To>) return load_strip<To>(from);
         else return read_as<Cell, To, LANES<To>>(from);
     }
@@ -101,7 +107,7 @@ struct MaxOfRanks : Max<Cell, int16_t, float> {
     }
 
     template <class To>
-    static INLINE Vector<To> read(const char* from, ptrdiff_t /* position */) {
+    static INLINE Vector<To> read(const char* from, Origin) {
         using Bits = Vector<uint16_t, LANES<To>>;
         if constexpr (same<To, float>) return read_as<Cell, To, LANES<To>>(from);
         else return reinterpret<Vector<To>>(Bits(flip_negative<LANES<To>>(load<Bits>(from)) - NANS));
@@ -141,7 +147,7 @@ struct Mean : Reduction<Cell, Partial, Work, Out> {
 // Folds bfloat16 in float32. Scaling it down first is exact, and keeps a fold from overflowing.
 struct ScaledMean : Mean<BFloat, float, BFloat> {
     template <class To>
-    static INLINE Vector<To> read(const char* from, ptrdiff_t /* position */) {
+    static INLINE Vector<To> read(const char* from, Origin) {
         return read_as<BFloat, To, LANES<To>>(from) * To(same<To, float> ? 1.0 / MAX_FOLDED_ROWS : 1);
     }
 
@@ -158,7 +164,7 @@ struct NanMean : Reduction<Cell, Pair<Sum, Sum>, Pair<Sum, Sum>, Cell> {
     static constexpr bool IDEMPOTENT = false, DIVIDES = true;
 
     template <class To>
-    static INLINE Counted read(const char* from, ptrdiff_t /* position */) {
+    static INLINE Counted read(const char* from, Origin) {
         if constexpr (same<Cell, To>) {
             return load_strip<To>(from);
         } else {
@@ -181,50 +187,27 @@ struct NanMean : Reduction<Cell, Pair<Sum, Sum>, Pair<Sum, Sum>, Cell> {
     }
 };
 
+// For a gradient: the first largest cell, as its value paired with its index. The `ranking` of the
+// rows says what is largest, so that one set of loops serves several reductions.
 template <class Cell, class T>
-INLINE Vector<int64_t, LANES<T>> cell_indices(ptrdiff_t position) {
-    return lane_numbers<T>() + int64_t(size_t(position) / sizeof(Cell));
-}
-
-// The first largest cell, as the largest of keys that put a float32 above the complement of
-// its 32-bit index. A NaN ranks above all numbers or, if it is skipped, below them.
-template <class Cell, bool SKIPS_NAN>
-struct Argmax : Max<Cell, int64_t, int64_t, Gradient<Cell>> {
+struct Argmax : Reduction<Cell, Pair<T, Index<T>>, Pair<T, Index<T>>, Gradient<Cell>> {
+    using Slots = Argmax<Pair<T, Index<T>>, T>;
+    using Keys = Vector<Pair<T, Index<T>>>;
     static constexpr bool ROUTES = true;
+    // Of equal values, the lower index wins. No cell has the index NOWHERE.
+    static constexpr Index<T> NOWHERE = std::numeric_limits<Index<T>>::max(), WINS_TIES = ~NOWHERE;
 
     template <class To>
-    static INLINE Vector<To> read(const char* from, ptrdiff_t position) {
-        constexpr int N = LANES<To>;
-        using Bits = Vector<int32_t, N>;
-        auto value = read_as<Cell, float, N>(from) + 0.0f;  // so that -0 ties with +0
-        Bits bits = reinterpret<Bits>(value), nan_rank = Bits{} + (SKIPS_NAN ? INT32_MIN : INT32_MAX);
-        Bits rank = value != value ? nan_rank : bits ^ ((bits >> 31) & INT32_MAX);
-        auto high = convert<int32_t, To, N>(rank) * (int64_t(1) << 32);
-        return high + (int64_t(UINT32_MAX) - cell_indices<Cell, To>(position));
-    }
-
-    // Negative if no cell won.
-    static INLINE ptrdiff_t winner(const char* slot, int lane) {
-        int64_t key = load<int64_t>(slot + lane * sizeof key);
-        return SKIPS_NAN && key >> 32 == INT32_MIN ? -1 : ptrdiff_t(~uint32_t(key));
-    }
-};
-
-// The same for values or indices too wide to share 64 bits: a value paired with its index.
-// A NaN becomes an infinity whose index wins every tie or, if it is skipped, a neutral pair.
-template <class Cell, class T, bool SKIPS_NAN>
-struct WideArgmax : Reduction<Cell, Pair<T, int64_t>, Pair<T, int64_t>, Gradient<Cell>> {
-    using Slots = WideArgmax<Pair<T, int64_t>, T, false>;
-    using Keys = Vector<Pair<T, int64_t>>;
-    static constexpr bool ROUTES = true;
-
-    template <class To>
-    static INLINE Keys read(const char* from, ptrdiff_t position) {
+    static INLINE Keys read(const char* from, Origin origin) {
         if constexpr (same<Cell, To>) {
             return load_strip<To>(from);
         } else {
-            Keys keys{read_as<Cell, T, LANES<T>>(from), cell_indices<Cell, T>(position)};
-            Keys nan = SKIPS_NAN ? neutral() : Keys{filled<T>(INFINITY), keys.second + INT64_MIN};
+            // Unsigned, since idle lanes may count past the largest index.
+            using Count = std::make_unsigned_t<Index<T>>;
+            auto index = reinterpret<Vector<Count, LANES<T>>>(lane_numbers<T>()) + Count(size_t(origin.offset) / sizeof(Cell));
+            Keys keys{read_as<Cell, T, LANES<T>>(from), reinterpret<Indices<T>>(index)};
+            const bool skips = origin.ranking.skips_nan;
+            Keys nan{filled<T>(skips ? -INFINITY : INFINITY), keys.second | (skips ? NOWHERE : WINS_TIES)};
             return select(keys.first != keys.first, nan, keys);
         }
     }
@@ -235,11 +218,12 @@ struct WideArgmax : Reduction<Cell, Pair<T, int64_t>, Pair<T, int64_t>, Gradient
         return select((next.first > kept.first) | ties, next, kept);
     }
 
-    static INLINE Keys neutral() { return {filled<T>(-INFINITY), Indices<T>{} + INT64_MAX}; }
+    static INLINE Keys neutral() { return {filled<T>(-INFINITY), Indices<T>{} + NOWHERE}; }
 
+    // Negative if no cell won.
     static INLINE ptrdiff_t winner(const char* slot, int lane) {
-        int64_t index = load<int64_t>(slot + offsetof(Keys, second) + lane * sizeof index);
-        return SKIPS_NAN && index == INT64_MAX ? -1 : index & INT64_MAX;
+        auto index = load<Index<T>>(slot + offsetof(Keys, second) + lane * sizeof(Index<T>));
+        return index == NOWHERE ? -1 : index & NOWHERE;
     }
 };
 

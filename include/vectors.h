@@ -9,6 +9,10 @@
 
 #if defined(__GNUC__) || defined(__clang__)  // clang-cl defines only the second
 #define GNU_EXTENSIONS
+#endif
+
+// A quick build is for loops whose speed matters less than the time that they take to compile.
+#if defined(GNU_EXTENSIONS) && !defined(SPPOOL_QUICK_BUILD)
 #define INLINE inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")

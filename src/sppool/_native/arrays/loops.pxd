@@ -6,12 +6,16 @@ from libc.stdint cimport int32_t, uint32_t
 cdef extern from "loops.h" namespace "sppool" nogil:
     const Py_ssize_t MAX_FOLDED_ROWS
 
+    ctypedef struct Ranking:
+        pass
+
     ctypedef struct Rows:
         const char* first
         Py_ssize_t run, count, stride, layers, layer_stride
         const char* origin
         const char* end
         Py_ssize_t ahead
+        Ranking ranking
 
     ctypedef struct Planes:
         Py_ssize_t count, stride, bytes
@@ -62,6 +66,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         bint paired, idempotent, divides, plain, quick
         int most_permutes
         double most_cells, most_depth
+        Ranking ranking
         void (*fold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
         void (*refold)(char*, Py_ssize_t, const Rows*, bint) noexcept nogil
         void (*gather)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil

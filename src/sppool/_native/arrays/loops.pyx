@@ -67,7 +67,10 @@ def isa_name():
 cdef const Loops* find_loops(const char* reduction, cnp.ndarray x, Variant variant) except? NULL:
     cdef int index = chosen_isa()
     cdef char kind = x.descr.kind if cnp.PyArray_ISNUMBER(x) else b"V"
-    cdef const Loops* loops = FINDERS[index](reduction, kind, cnp.PyArray_ITEMSIZE(x), variant)
+    cdef const Loops* loops = NULL
+    while loops == NULL and index >= 0:
+        loops = FINDERS[index](reduction, kind, cnp.PyArray_ITEMSIZE(x), variant)
+        index -= 1
     if loops == NULL and variant == PRECISE:
         raise TypeError(f"x has dtype {x.dtype}, which cannot be pooled; convert it to float32")
     return loops

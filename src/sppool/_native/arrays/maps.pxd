@@ -93,7 +93,7 @@ cdef inline Rows rows_of(const Map* m, const char* first, Py_ssize_t run, Py_ssi
     cdef Rows rows
     rows.first, rows.run, rows.count, rows.stride = first, run, count, stride
     rows.layers, rows.layer_stride, rows.ahead = 1, 0, 0
-    rows.origin, rows.end = m.origin, m.end
+    rows.origin, rows.end, rows.ranking = m.origin, m.end, m.loops.ranking
     return rows
 
 

@@ -30,7 +30,7 @@ def route(Pooling pooling, list arrays, list axes, cnp.ndarray crops, cnp.ndarra
     while maps.advance():
         x = arrays[maps.index]
         loops = find_loops(pooling.reduction, x, ARGMAX)
-        if loops == NULL or cnp.PyArray_SIZE(x) > MAX_ARGMAX_CELLS:
+        if cnp.PyArray_SIZE(x) > MAX_ARGMAX_CELLS:
             loops = find_loops(pooling.reduction, x, WIDE_ARGMAX)
         plan = maps.find_plan(x, loops, ROUTING, &m)
         if plan is not None:
