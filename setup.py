@@ -84,7 +84,7 @@ def loop_targets(compiler) -> dict[str, list[str]]:
         probe_flags, baseline = ["-DUNIVERSAL"], []
     if not builds(compiler, USES_X86, targets["avx512"] + probe_flags, []):
         return {"baseline": []}
-    # Few x86 machines lack AVX2, so there the baseline is built quickly. Elsewhere it is all there is.
+    # Few x86 machines lack AVX2, so their baseline is built quickly.
     return targets | {"baseline": baseline}
 
 
@@ -118,7 +118,7 @@ class BuildExt(build_ext):
 
         def build_module(extension: Extension) -> None:
             extension.extra_compile_args = flags + driver_flags
-            if extension.name.startswith(THREADS):
+            if extension.name == THREADS:
                 extension.extra_compile_args += openmp
                 extension.extra_link_args = openmp_link + threads_link
             if extension.name == LOOPS:

@@ -20,15 +20,15 @@ INLINE void swap_bytes(char* __restrict to, const char* from, ptrdiff_t count) {
 template <int SIZE>
 void copy(char* to, const sppool::Rows* source, ptrdiff_t stride, bool swapped) {
     sppool::Rows rows = *source;
-    if (rows.stride == rows.run * stride) rows.run *= rows.count, rows.count = 1;
+    if (rows.stride == rows.width * stride) rows.width *= rows.count, rows.count = 1;
     for (ptrdiff_t layer = 0; layer < rows.layers; layer++) {
-        for (ptrdiff_t row = 0; row < rows.count; row++, to += rows.run * SIZE) {
+        for (ptrdiff_t row = 0; row < rows.count; row++, to += rows.width * SIZE) {
             const char* from = rows.first + layer * rows.layer_stride + row * rows.stride;
             // The compiler vectorises each of these but the last two, as it knows their strides.
-            if (swapped && stride == SIZE) swap_bytes<SIZE>(to, from, rows.run);
-            else if (!swapped && stride == -SIZE) copy_cells<SIZE>(to, from, rows.run, -SIZE);
-            else if (!swapped) copy_cells<SIZE>(to, from, rows.run, stride);
-            else for (ptrdiff_t i = 0; i < rows.run; i++) swap_bytes<SIZE>(to + i * SIZE, from + i * stride, 1);
+            if (swapped && stride == SIZE) swap_bytes<SIZE>(to, from, rows.width);
+            else if (!swapped && stride == -SIZE) copy_cells<SIZE>(to, from, rows.width, -SIZE);
+            else if (!swapped) copy_cells<SIZE>(to, from, rows.width, stride);
+            else for (ptrdiff_t i = 0; i < rows.width; i++) swap_bytes<SIZE>(to + i * SIZE, from + i * stride, 1);
         }
     }
 }

@@ -5,39 +5,39 @@
 
 namespace {
 
-// Adds each bin's gradient, which the target holds, to the cell that won the bin.
+// Adds each bin's gradient, which the place holds, to the cell that won the bin.
 template <class R>
-void route(const Target* destination, const char* slots, ptrdiff_t pitch, const Bins* source) {
+void route(char* gradient, const Place* destination, const char* slots, ptrdiff_t pitch, const Bins* source) {
     using Out = typename R::Out;
     constexpr int L = LANES<typename R::Work>;
     const Bins bins = *source;
-    for (Target target = *destination; target.lanes > 0; target.lanes -= L) {
+    for (Place place = *destination; place.lanes > 0; place.lanes -= L) {
         for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
             const char* keys = slots + bins.slots[bin];
-            const char* from = target.first + bin * target.bin_stride;
-            UNROLL for (int lane = 0; lane < L; lane++, advance(from, target.lane_stride)) {
-                if (lane == target.lanes) break;
+            const char* from = place.first + bin * place.bin_stride;
+            UNROLL for (int lane = 0; lane < L; lane++, advance(from, place.lane_stride)) {
+                if (lane == place.lanes) break;
                 ptrdiff_t cell = R::winner(keys, lane);
-                if (cell >= 0) reinterpret_cast<Out*>(target.gradient)[cell] += load<Out>(from);
+                if (cell >= 0) reinterpret_cast<Out*>(gradient)[cell] += load<Out>(from);
             }
         }
-        advance(target.first, L * target.lane_stride);
+        advance(place.first, L * place.lane_stride);
         advance(slots, pitch);
     }
 }
 
 // Adds to each bin's slot the part of its gradient that falls to one cell of a mean.
 template <class R>
-void apportion(char* slots, const Target* destination, const Bins* source) {
+void apportion(char* slots, const Place* destination, const Bins* source) {
     using Work = typename R::Work;
     using Out = typename R::Out;
     constexpr int L = LANES<Work>;
-    const Target target = *destination;
+    const Place place = *destination;
     const Bins bins = *source;
     for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
-        const char* from = target.first + bin * target.bin_stride;
+        const char* from = place.first + bin * place.bin_stride;
         Out lanes[L];
-        UNROLL for (int i = 0; i < L; i++) lanes[i] = load<Out>(from + (i < target.lanes ? i * target.lane_stride : 0));
+        UNROLL for (int i = 0; i < L; i++) lanes[i] = load<Out>(from + (i < place.lanes ? i * place.lane_stride : 0));
         auto gradient = read_as<Out, Work, L>(reinterpret_cast<const char*>(lanes));
         char* slot = slots + bins.slots[bin];
         put(slot, load<Slot<R>>(slot) + divide<R, Out>(gradient, bins.divisors[bin]));

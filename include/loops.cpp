@@ -15,6 +15,7 @@ constexpr Loops make_loops() {
     using Slots = typename R::Slots;
     Loops loops{};
     loops.lanes = LANES<typename R::Work>;
+    loops.folded_lanes = LANES<typename R::Partial>;
     loops.slot_bytes = sizeof(Slot<R>);
     loops.paired = std::is_class_v<typename R::Work>;
     loops.idempotent = R::IDEMPOTENT;
@@ -27,15 +28,16 @@ constexpr Loops make_loops() {
     loops.gather = gather<R>;
     loops.regather = gather<Slots>;
     loops.copy = copy<sizeof(Cell)>;
-    loops.merge_runs = merge_runs<Slots>;
+    loops.merge_columns = merge_columns<Slots>;
     loops.merge_pairs = merge_pairs<Slots>;
     loops.combine = combine<Slots>;
     loops.separate = separate<Slots>;
     loops.merge_ranges = merge_ranges<Slots>;
-    loops.merge_groups = merge_groups<Slots>;
+    loops.range_depth = range_depth<LANES<typename R::Work>>;
+    loops.merge_group = merge_group<Slots>;
     loops.finish_strip = finish_strip<Slots>;
     if constexpr (R::ROUTES) {
-        loops.store = route<R>;
+        loops.route = route<R>;
     } else {
         loops.store = store<Slots, Out>;
         loops.pick = pick<R>;

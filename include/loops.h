@@ -15,13 +15,13 @@ struct Ranking {
     bool skips_nan;  // if not, a NaN wins
 };
 
-// `layers` x `count` rows of `run` adjacent cells, to be merged into one row.
+// `layers` x `count` rows of `width` adjacent cells, to be merged into one row.
 struct Rows {
     const char* first;
-    ptrdiff_t run, count, stride, layers, layer_stride;
+    ptrdiff_t width, count, stride, layers, layer_stride;
     const char* origin;  // cell 0 of the array, from which an argmax counts
     const char* end;     // a vector may read past its row, but never past this
-    ptrdiff_t ahead;     // how far on lie the cells worth prefetching
+    ptrdiff_t prefetch_offset;  // how far on lie the cells worth prefetching
     Ranking ranking;
 };
 
@@ -39,7 +39,7 @@ struct Step {
 };
 
 // So many steps in a row have so many sources. A count of 0 ends the list.
-struct StepRun {
+struct StepBatch {
     int32_t count, sources;
 };
 
@@ -55,25 +55,29 @@ struct Bins {
     ptrdiff_t count;
 };
 
-// The place of some bins of `lanes` planes in a user's array.
-struct Target {
+// Where some bins of `lanes` planes lie in a result, or in its gradient.
+struct Place {
     char* first;
     ptrdiff_t lanes, lane_stride, bin_stride;
-    ptrdiff_t ahead;  // how far on the next bins will go
-    char* gradient;   // cell 0 of the gradient that an argmax adds to
+    ptrdiff_t prefetch_offset;  // how far on the next bins will go
 };
 
-// How to reach one vector of ranges. The longest has `taps` cells. If they are narrow and close
-// together, permutes pick them from `windows` pairs of vectors from `base` on. If not, that is 0.
-struct Reach {
-    int32_t base, taps, windows;
+// Cells along one axis, from `start` up to `stop`.
+struct Extent {
+    int64_t start, stop;
+};
+
+// One vector's worth of ranges. If they are narrow and close together, permutes pick their cells
+// from `pairs` pairs of vectors, from `first_cell` on. If not, `pairs` is 0.
+struct RangeVector {
+    int32_t first_cell, widest, pairs;
     bool tiles;  // all have 2 or 4 cells and lie end to end, so that fixed shuffles serve
 };
 
-// Ranges of cells in a strip. The lists are padded with empty ranges to whole vectors.
+// The cells of bins within a strip. The lists are padded with empty ranges to whole vectors.
 struct Ranges {
     const int32_t *starts, *widths;
-    const Reach* reaches;
+    const RangeVector* vectors;
     ptrdiff_t count;
 };
 
@@ -92,18 +96,22 @@ struct Taps {
 // No call of `fold` merges more rows than this, so that narrow integer sums cannot overflow.
 constexpr ptrdiff_t MAX_FOLDED_ROWS = 128;
 
+// The pitch that makes `fold` write a strip, and not slots.
+constexpr ptrdiff_t INTO_STRIP = 0;
+
 using Fold = void(char* to, ptrdiff_t pitch, const Rows*, bool fresh);
 using Gather = void(char* to, ptrdiff_t pitch, const Rows*, const Planes*);
-using Store = void(const Target*, const char* slots, ptrdiff_t pitch, const Bins*);
+using Store = void(const Place*, const char* slots, ptrdiff_t pitch, const Bins*);
 
 // The loops for one dtype, reduction and instruction set. Their definitions describe them.
 struct Loops {
     ptrdiff_t lanes, slot_bytes;
+    ptrdiff_t folded_lanes;  // cells that `fold` reads at once
     bool paired;      // a partial result is two numbers, which a slot keeps in two vectors
     bool idempotent;  // merging a cell twice changes nothing
     bool divides;
     bool plain;       // a cell is a partial result as it is, so a row of cells is a strip
-    int most_permutes;  // a Reach's taps times its windows; past that, loads for each range are faster
+    int most_permutes;  // a RangeVector's `widest` times its `pairs`; past that, loads for each range are faster
     // Quick sums may overflow, and are accurate only for so many cells, added in a tree so deep.
     bool quick;
     double most_cells, most_depth;
@@ -115,22 +123,23 @@ struct Loops {
     void (*pick)(char* to, const Rows*);
     void (*copy)(char* to, const Rows*, ptrdiff_t cell_stride, bool swapped);
     // merging.h
-    void (*merge_runs)(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths,
+    void (*merge_columns)(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths,
                        ptrdiff_t count);
     void (*merge_pairs)(char* to, const char* a, const char* b, ptrdiff_t slots);
     void (*merge_taps)(char* to, const char* tables, size_t zero, const Taps* rows, const Taps* columns,
                        bool overhangs);
-    void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, const StepRun*);
+    void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, const StepBatch*);
     // strips.h
     void (*separate)(const Strips* to, const char* from, ptrdiff_t pixels, ptrdiff_t pixel_cells);
     void (*merge_ranges)(const Strips* to, const Strips* from, const Ranges*);
-    void (*merge_groups)(char* heads, const char* tails, const int32_t* before, const int32_t* after,
-                         ptrdiff_t count);
+    int (*range_depth)(const RangeVector*);
+    void (*merge_group)(char* to, const char* from, ptrdiff_t width, const Extent* bins, ptrdiff_t count);
     void (*finish_strip)(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor*);
     // writing.h
     Store *store, *store_float32;
     // gradients.h
-    void (*apportion)(char* slots, const Target*, const Bins*);
+    void (*route)(char* gradient, const Place*, const char* slots, ptrdiff_t pitch, const Bins*);
+    void (*apportion)(char* slots, const Place*, const Bins*);
     void (*uncombine)(char* slots, const Step*, ptrdiff_t count);
     Store* add;
     void (*round)(char* to, const char* from, ptrdiff_t count);

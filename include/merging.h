@@ -19,16 +19,16 @@ INLINE Slot<R> merge_four(const char* a, const char* b, const char* c, const cha
     return merge<R>(merge<R>(load<Slot<R>>(a), b), merge<R>(load<Slot<R>>(c), d));
 }
 
-// Merges each of `count` consecutive runs of slots into one slot.
+// Merges each of `count` consecutive groups of columns into one slot.
 template <class R>
-void merge_runs(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths, ptrdiff_t count) {
-    for (ptrdiff_t run = 0; run < count; run++) {
+void merge_columns(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths, ptrdiff_t count) {
+    for (ptrdiff_t piece = 0; piece < count; piece++) {
         Slot<R> merged = load<Slot<R>>(from);
-        ptrdiff_t left = widths[run] - 1;
+        ptrdiff_t left = widths[piece] - 1;
         for (from += stride; left >= 4; left -= 4, from += 4 * stride)
             merged = merge<R>(merged, merge_four<R>(from, from + stride, from + 2 * stride, from + 3 * stride));
         for (; left; left--, from += stride) merged = merge<R>(merged, from);
-        put(to + run * sizeof merged, merged);
+        put(to + piece * sizeof merged, merged);
     }
 }
 
@@ -101,20 +101,20 @@ INLINE void run_steps(char* slots, ptrdiff_t pitch, const Step* steps, ptrdiff_t
 }
 
 template <class R, int VECTORS>
-INLINE void combine_vectors(char* slots, ptrdiff_t pitch, const Step* steps, const StepRun* runs) {
-    for (; runs->count; steps += runs->count, runs++) {
-        if (runs->sources == 2) run_steps<R, VECTORS, 2>(slots, pitch, steps, runs->count);
-        else if (runs->sources == 3) run_steps<R, VECTORS, 3>(slots, pitch, steps, runs->count);
-        else run_steps<R, VECTORS, 4>(slots, pitch, steps, runs->count);
+INLINE void combine_vectors(char* slots, ptrdiff_t pitch, const Step* steps, const StepBatch* batches) {
+    for (; batches->count; steps += batches->count, batches++) {
+        if (batches->sources == 2) run_steps<R, VECTORS, 2>(slots, pitch, steps, batches->count);
+        else if (batches->sources == 3) run_steps<R, VECTORS, 3>(slots, pitch, steps, batches->count);
+        else run_steps<R, VECTORS, 4>(slots, pitch, steps, batches->count);
     }
 }
 
 // Runs a program for some vectors of planes.
 template <class R>
-void combine(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step* steps, const StepRun* runs) {
-    for (; vectors >= 4; vectors -= 4, slots += 4 * pitch) combine_vectors<R, 4>(slots, pitch, steps, runs);
-    if (vectors & 2) combine_vectors<R, 2>(slots, pitch, steps, runs);
-    if (vectors & 1) combine_vectors<R, 1>(slots + (vectors - 1) * pitch, pitch, steps, runs);
+void combine(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step* steps, const StepBatch* batches) {
+    for (; vectors >= 4; vectors -= 4, slots += 4 * pitch) combine_vectors<R, 4>(slots, pitch, steps, batches);
+    if (vectors & 2) combine_vectors<R, 2>(slots, pitch, steps, batches);
+    if (vectors & 1) combine_vectors<R, 1>(slots + (vectors - 1) * pitch, pitch, steps, batches);
 }
 
 }  // namespace

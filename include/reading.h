@@ -73,13 +73,13 @@ INLINE void fold_vectors(char* to, ptrdiff_t pitch, const Rows& rows, ptrdiff_t 
     }
 
     constexpr int L = LANES<Work>, SLOTS = LANES<Partial> / L;
-    const bool to_strip = std::is_class_v<Work> && !pitch;
-    if (!pitch) pitch = sizeof(Slot<R>);
+    const bool to_strip = std::is_class_v<Work> && pitch == INTO_STRIP;
+    if (pitch == INTO_STRIP) pitch = sizeof(Slot<R>);
     to += column / L * pitch;
     UNROLL for (int v = 0; v < VECTORS; v++) {
         Vector<Partial> partial = merged[v];
         UNROLL for (int s = 0; s < SLOTS; s++, to += pitch) {
-            if (s && column + (v * SLOTS + s) * L >= rows.run) return;
+            if (s && column + (v * SLOTS + s) * L >= rows.width) return;
             auto part = reinterpret_cast<const Partial*>(&partial) + s * L;
             Slot<R> slot = R::widen(load<Vector<Partial, L>>(part));
             if (!fresh) slot = R::template merge<Work>(to_strip ? load_strip<Work>(to) : load<Slot<R>>(to), slot);
@@ -90,17 +90,17 @@ INLINE void fold_vectors(char* to, ptrdiff_t pitch, const Rows& rows, ptrdiff_t 
 }
 
 // Merges rows cell by cell, with lanes along the row, into slots a `pitch` apart or, if that
-// is 0, into a strip. Unless `fresh`, what is there already is merged in too.
+// is INTO_STRIP, into a strip. Unless `fresh`, what is there already is merged in too.
 template <class R>
 void fold(char* to, ptrdiff_t pitch, const Rows* source, bool fresh) {
     const Rows rows = *source;
     constexpr ptrdiff_t N = LANES<typename R::Partial>, CELL = sizeof(typename R::Cell);
-    ptrdiff_t vectors = (rows.run + N - 1) / N, column = 0;
+    ptrdiff_t vectors = (rows.width + N - 1) / N, column = 0;
     ptrdiff_t last_row = furthest(rows.count, rows.stride) + furthest(rows.layers, rows.layer_stride);
     bool near_end = last_row + vectors * N * CELL > rows.end - rows.first;
 
     ptrdiff_t fetches = vectors / 4 * ((4 * N * CELL + 63) / 64) + (vectors % 4 * N * CELL + 63) / 64;
-    Prefetcher prefetcher(rows.first, rows.ahead, rows.layers == 1 ? rows.stride : 0, fetches, 64);
+    Prefetcher prefetcher(rows.first, rows.prefetch_offset, rows.layers == 1 ? rows.stride : 0, fetches, 64);
 
     for (vectors -= near_end; vectors >= 4; vectors -= 4, column += 4 * N)
         fold_vectors<R, 4, false>(to, pitch, rows, column, fresh, prefetcher);
@@ -157,7 +157,7 @@ void gather(char* slots, ptrdiff_t pitch, const Rows* source, const Planes* layo
     constexpr ptrdiff_t L = LANES<typename R::Work>, CELL = sizeof(typename R::Cell);
     Rows rows = *source;
     const Planes planes = *layout;
-    const ptrdiff_t loads = rows.count * rows.layers * ((rows.run + L - 1) / L);
+    const ptrdiff_t loads = rows.count * rows.layers * ((rows.width + L - 1) / L);
     const ptrdiff_t extent = furthest(rows.layers, rows.layer_stride) + (L - 1) * planes.stride + L * CELL;
     Slot<R> partial[L];
     if (planes.count % L) memset(partial, 0, sizeof partial);
@@ -166,25 +166,25 @@ void gather(char* slots, ptrdiff_t pitch, const Rows* source, const Planes* layo
         char* to = slots;
         const char* band_start = source->first + plane * planes.stride;
         ptrdiff_t lanes = planes.count - plane < L ? planes.count - plane : L;
-        Prefetcher prefetcher(band_start, rows.ahead, planes.bytes, loads, planes.stride);
+        Prefetcher prefetcher(band_start, rows.prefetch_offset, planes.bytes, loads, planes.stride);
         for (ptrdiff_t band = 0; band < planes.bands; band++) {
             rows.count = planes.heights ? planes.heights[band] : 1;
-            for (ptrdiff_t column = 0; column < rows.run; column += L) {
+            for (ptrdiff_t column = 0; column < rows.width; column += L) {
                 rows.first = band_start + column * CELL;
                 Slot<R> square[L];
                 if (lanes < L || extent + furthest(rows.count, rows.stride) > rows.end - rows.first) {
                     read_partial_square<R>(partial, *source, rows.first, rows.count, planes.stride, lanes);
                     UNROLL for (int i = 0; i < L; i++) square[i] = partial[i];
-                } else if (rows.ahead) {
+                } else if (rows.prefetch_offset) {
                     read_square<R, true>(square, rows, planes.stride, prefetcher);
                 } else {
                     read_square<R, false>(square, rows, planes.stride, prefetcher);
                 }
-                transpose<L>(square, rows.run - column,
+                transpose<L>(square, rows.width - column,
                              [&](int i, Slot<R> slot) { put(to + (column + i) * sizeof slot, slot); });
             }
             advance(band_start, rows.count * rows.stride);
-            to += rows.run * sizeof(Slot<R>);
+            to += rows.width * sizeof(Slot<R>);
         }
     }
 }

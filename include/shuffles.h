@@ -77,17 +77,6 @@ struct FirstHalvesFirst {
     static constexpr int at(int i) { return 2 * i % N / G * G + 2 * i % G / 2 + 2 * i / N * (G / 2); }
 };
 
-// Starts at a given lane.
-template <int FIRST>
-struct Shift {
-    static constexpr int at(int i) { return FIRST + i; }
-};
-
-template <int LANE>
-struct Broadcast {
-    static constexpr int at(int) { return LANE; }
-};
-
 // A strip keeps the two numbers of a pair side by side.
 template <class T>
 INLINE Vector<T> load_strip(const char* from) {

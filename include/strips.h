@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr ptrdiff_t STRIP_AHEAD = 6 << 10;  // a strip may be a row of the input itself
+constexpr ptrdiff_t STRIP_PREFETCH = 6 << 10;  // a strip may be a row of the input itself
 
 template <class R, int CELLS>
 INLINE void separate_few(const Strips& to, const char* from, ptrdiff_t pixels) {
@@ -39,26 +39,26 @@ void separate(const Strips* strips, const char* from, ptrdiff_t pixels, ptrdiff_
     }
 }
 
-// Counts that are 0 here are those of `reach`.
-template <class R, int WINDOWS, int TAPS>
-INLINE void merge_narrow(Strips to, Strips from, const int32_t* starts, const int32_t* widths, Reach reach) {
+// Counts that are 0 here are those of `vector`.
+template <class R, int PAIRS, int WIDEST>
+INLINE void merge_narrow(Strips to, Strips from, const int32_t* starts, const int32_t* widths, RangeVector vector) {
     using Work = typename R::Work;
-    constexpr Index<Work> WINDOW = 2 * LANES<Work>;
-    const auto offsets = load_indices<Work>(starts) - reach.base, lengths = load_indices<Work>(widths);
-    const int windows = WINDOWS ? WINDOWS : reach.windows, taps = TAPS ? TAPS : reach.taps;
+    constexpr Index<Work> PAIR_CELLS = 2 * LANES<Work>;
+    const auto offsets = load_indices<Work>(starts) - vector.first_cell, lengths = load_indices<Work>(widths);
+    const int pairs = PAIRS ? PAIRS : vector.pairs, widest = WIDEST ? WIDEST : vector.widest;
     auto pick = [&](const char* cells) {
         return permute(load_strip<Work>(cells), load_strip<Work>(cells + sizeof(Slot<R>)), offsets);
     };
-    auto tap = [&](const char* cells, Index<Work> number) {
-        cells += (reach.base + number) * sizeof(Work);
+    auto cell_of_each = [&](const char* cells, Index<Work> number) {
+        cells += (vector.first_cell + number) * sizeof(Work);
         Slot<R> picked = pick(cells);
-        for (Index<Work> i = 1; i < windows; i++)
-            picked = select(offsets >= i * WINDOW, pick(cells + i * WINDOW * sizeof(Work)), picked);
+        for (Index<Work> i = 1; i < pairs; i++)
+            picked = select(offsets >= i * PAIR_CELLS, pick(cells + i * PAIR_CELLS * sizeof(Work)), picked);
         return select(lengths > number, picked, R::neutral());
     };
     for (; from.count; from.count--, from.first += from.pitch, to.first += to.pitch) {
-        Slot<R> merged = tap(from.first, 0);
-        for (int number = 1; number < taps; number++) merged = merge<R>(merged, tap(from.first, number));
+        Slot<R> merged = cell_of_each(from.first, 0);
+        for (int number = 1; number < widest; number++) merged = merge<R>(merged, cell_of_each(from.first, number));
         put_strip<Work>(to.first, merged);
     }
 }
@@ -75,8 +75,8 @@ INLINE Slot<R> merge_range(const char* cells, Index<typename R::Work> width) {
     using Work = typename R::Work;
     constexpr int L = LANES<Work>;
     auto take_two = [&] {
-        prefetch_ahead(cells, STRIP_AHEAD);
-        if (sizeof(Slot<R>) >= 64) prefetch_ahead(cells + sizeof(Slot<R>), STRIP_AHEAD);
+        prefetch_ahead(cells, STRIP_PREFETCH);
+        if (sizeof(Slot<R>) >= 64) prefetch_ahead(cells + sizeof(Slot<R>), STRIP_PREFETCH);
         cells += 2 * sizeof(Slot<R>), width -= 2 * L;
         return merge<R>(load_strip<Work>(cells - 2 * sizeof(Slot<R>)), load_strip<Work>(cells - sizeof(Slot<R>)));
     };
@@ -128,7 +128,7 @@ INLINE Slot<R> merge_wide(const char* cells, const int32_t* starts, const int32_
         else return merge_shuffled<R, Unzip<G, 0>, Unzip<G, 1>>(a, b);
     } else {
         cells += *starts * sizeof(Work);
-        prefetch_ahead(cells, STRIP_AHEAD);
+        prefetch_ahead(cells, STRIP_PREFETCH);
         if constexpr (VECTORS == 0) return merge_range<R>(cells, *widths);
         else if constexpr (VECTORS == 1) return first_lanes<R>(cells, *widths);
         else return merge<R>(first_lanes<R>(cells, *widths), first_lanes<R>(cells + sizeof(Slot<R>), *widths - L));
@@ -137,71 +137,71 @@ INLINE Slot<R> merge_wide(const char* cells, const int32_t* starts, const int32_
 
 // Merges each range of each strip into one partial result. An empty range gives a neutral one.
 template <class R>
-void merge_ranges(const Strips* results, const Strips* strips, const Ranges* listed) {
+void merge_ranges(const Strips* results, const Strips* strips, const Ranges* wanted) {
     using Work = typename R::Work;
     constexpr int L = LANES<Work>;
     const Strips from = *strips;
-    const Ranges ranges = *listed;
+    const Ranges ranges = *wanted;
     Strips to = *results;
     for (ptrdiff_t first = 0; first < ranges.count; first += L, to.first += sizeof(Slot<R>)) {
         const int32_t *starts = ranges.starts + first, *widths = ranges.widths + first;
-        const Reach reach = ranges.reaches[first / L];
+        const RangeVector vector = ranges.vectors[first / L];
         if constexpr (PERMUTES && L > 1) {
-            if (reach.windows && !reach.tiles) {
-                if (reach.windows == 1 && reach.taps == 1) merge_narrow<R, 1, 1>(to, from, starts, widths, reach);
-                else if (reach.windows == 1 && reach.taps == 2) merge_narrow<R, 1, 2>(to, from, starts, widths, reach);
-                else if (reach.windows == 1) merge_narrow<R, 1, 0>(to, from, starts, widths, reach);
-                else if (reach.windows == 2) merge_narrow<R, 2, 0>(to, from, starts, widths, reach);
-                else merge_narrow<R, 0, 0>(to, from, starts, widths, reach);
+            if (vector.pairs && !vector.tiles) {
+                if (vector.pairs == 1 && vector.widest == 1) merge_narrow<R, 1, 1>(to, from, starts, widths, vector);
+                else if (vector.pairs == 1 && vector.widest == 2) merge_narrow<R, 1, 2>(to, from, starts, widths, vector);
+                else if (vector.pairs == 1) merge_narrow<R, 1, 0>(to, from, starts, widths, vector);
+                else if (vector.pairs == 2) merge_narrow<R, 2, 0>(to, from, starts, widths, vector);
+                else merge_narrow<R, 0, 0>(to, from, starts, widths, vector);
                 continue;
             }
         }
         for (ptrdiff_t i = 0; i < from.count; i++) {
-            const char *cells = from.first + i * from.pitch, *tiled = cells + reach.base * sizeof(Work);
+            const char *cells = from.first + i * from.pitch, *tiled = cells + vector.first_cell * sizeof(Work);
             char* result = to.first + i * to.pitch;
-            if (reach.tiles && reach.taps == 2) put_strip<Work>(result, merge_tiling<R, 2>(tiled));
-            else if (reach.tiles) put_strip<Work>(result, merge_tiling<R, 4>(tiled));
-            else if (reach.taps <= L) put_strip<Work>(result, merge_wide<R, 1>(cells, starts, widths));
-            else if (reach.taps <= 2 * L) put_strip<Work>(result, merge_wide<R, 2>(cells, starts, widths));
+            if (vector.tiles && vector.widest == 2) put_strip<Work>(result, merge_tiling<R, 2>(tiled));
+            else if (vector.tiles) put_strip<Work>(result, merge_tiling<R, 4>(tiled));
+            else if (vector.widest <= L) put_strip<Work>(result, merge_wide<R, 1>(cells, starts, widths));
+            else if (vector.widest <= 2 * L) put_strip<Work>(result, merge_wide<R, 2>(cells, starts, widths));
             else put_strip<Work>(result, merge_wide<R, 0>(cells, starts, widths));
         }
     }
 }
 
-// Merges into each lane the `counts` lanes before it or, going backwards, after it.
-template <class R, bool BACKWARDS, int DISTANCE = 1>
-INLINE Slot<R> scan(Slot<R> values, Indices<typename R::Work> counts) {
-    constexpr int L = LANES<typename R::Work>;
-    if constexpr (DISTANCE == L) {
-        return values;
-    } else {
-        auto moved = BACKWARDS ? shuffle<L, Shift<DISTANCE>>(values, R::neutral())
-                               : shuffle<L, Shift<L - DISTANCE>>(R::neutral(), values);
-        return scan<R, BACKWARDS, 2 * DISTANCE>(merge<R>(values, select(counts >= DISTANCE, moved, R::neutral())), counts);
-    }
+// The most merges that a cell goes through in merge_ranges. The accuracy of quick sums rests on this.
+template <int L>
+int range_depth(const RangeVector* vector) {
+    if (vector->pairs) return vector->widest - 1;
+    // merge_range adds parts of 16 vectors in turn, and then merge_wide halves the lanes.
+    int vectors = (vector->widest + L - 1) / L;
+    int depth = vectors / 16 + (vectors < 4 ? vectors - 1 : vectors < 16 ? 2 + vectors / 4 : 6);
+    for (int lanes = L; lanes > 1; lanes /= 2) depth++;
+    return depth;
 }
 
-// Turns heads into bins. A bin is its head and those `after` it in its group, with its tail and
-// those `before` it.
+// Merges rows of `width` partial results into bins that all hold the last row of the first bin.
+// Each bin is a head up to that row and a tail after it. A head is the next bin's head and a few
+// rows more, and a tail likewise, so every row is read once however wide the bins are.
 template <class R>
-void merge_groups(char* heads, const char* tails, const int32_t* before, const int32_t* after, ptrdiff_t count) {
+void merge_group(char* to, const char* from, ptrdiff_t width, const Extent* bins, ptrdiff_t count) {
     using Work = typename R::Work;
-    constexpr int L = LANES<Work>;
-    const auto lanes = lane_numbers<Work>();
-    Slot<R> carried = R::neutral();
-    for (ptrdiff_t first = (count - 1) / L * L; first >= 0; first -= L) {
-        auto counts = load_indices<Work>(after + first);
-        auto scanned = scan<R, true>(load_strip<Work>(heads + first * sizeof(Work)), counts);
-        scanned = merge<R>(scanned, select(counts + lanes >= L, carried, R::neutral()));
-        put_strip<Work>(heads + first * sizeof(Work), scanned);
-        carried = shuffle<L, Broadcast<0>>(scanned, scanned);
-    }
-    for (ptrdiff_t first = 0; first < count; first += L, heads += sizeof carried) {
-        auto counts = load_indices<Work>(before + first);
-        auto scanned = scan<R, false>(load_strip<Work>(tails + first * sizeof(Work)), counts);
-        scanned = merge<R>(scanned, select(counts > lanes, carried, R::neutral()));
-        put_strip<Work>(heads, merge<R>(load_strip<Work>(heads), scanned));
-        carried = shuffle<L, Broadcast<L - 1>>(scanned, scanned);
+    const size_t row_bytes = width * sizeof(Work);
+    for (size_t at = 0; at < row_bytes; at += sizeof(Slot<R>)) {
+        auto row = [&](const char* rows, ptrdiff_t index) { return load_strip<Work>(rows + index * row_bytes + at); };
+        auto write = [&](ptrdiff_t bin, Slot<R> merged) {
+            char bytes[sizeof merged];
+            put_strip<Work>(bytes, merged);
+            memcpy(to + bin * row_bytes + at, bytes, row_bytes - at < sizeof bytes ? row_bytes - at : sizeof bytes);
+        };
+        Slot<R> head = R::neutral(), tail = head;
+        for (ptrdiff_t bin = count - 1, next = bins->stop; bin >= 0; bin--) {
+            while (next > bins[bin].start) head = merge<R>(head, row(from, --next));
+            write(bin, head);
+        }
+        for (ptrdiff_t bin = 1, next = bins->stop; bin < count; bin++) {
+            while (next < bins[bin].stop) tail = merge<R>(tail, row(from, next++));
+            write(bin, merge<R>(row(to, bin), tail));
+        }
     }
 }
 

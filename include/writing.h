@@ -19,7 +19,7 @@ struct Writer {
     using Values = Vector<Value>;
     static constexpr int L = LANES<Value>, G = L < 4 ? L : 4;
 
-    Target target;
+    Place place;
     const char* slots;
     const Bins bins;
 
@@ -43,7 +43,7 @@ struct Writer {
 
     template <int N, class V>
     INLINE void write(char* to, const V& values, int first_lane) const {
-        prefetch_ahead(to, target.ahead);
+        prefetch_ahead(to, place.prefetch_offset);
         auto from = reinterpret_cast<const char*>(&values) + first_lane * sizeof(Out);
         if constexpr (ADDS) put(to, load<Vector<Out, N>>(to) + load<Vector<Out, N>>(from));
         else memcpy(to, from, N * sizeof(Out));
@@ -52,21 +52,21 @@ struct Writer {
     INLINE void write_vector(char* to, Values values) const { write<L>(to, narrow<Value, Out, L>(values), 0); }
 
     INLINE void next_vector(ptrdiff_t pitch) {
-        target.lanes -= L;
-        advance(target.first, L * target.lane_stride);
+        place.lanes -= L;
+        advance(place.first, L * place.lane_stride);
         advance(slots, pitch);
     }
 
     // The lanes of each bin are adjacent. This writes all whole vectors.
     INLINE void write_adjacent(ptrdiff_t pitch) {
-        const ptrdiff_t vectors = target.lanes / L;
+        const ptrdiff_t vectors = place.lanes / L;
         for (ptrdiff_t bin = 0; bin < bins.count; bin++) {
             const Source source = source_of(bin);
-            char* to = target.first + bin * target.bin_stride;
+            char* to = place.first + bin * place.bin_stride;
             for (ptrdiff_t v = 0; v < vectors; v++) write_vector(to + v * L * sizeof(Out), finished(source, v * pitch));
         }
-        target.lanes -= vectors * L;
-        advance(target.first, vectors * L * sizeof(Out));
+        place.lanes -= vectors * L;
+        advance(place.first, vectors * L * sizeof(Out));
         advance(slots, vectors * pitch);
     }
 
@@ -75,11 +75,11 @@ struct Writer {
     INLINE void write_interleaved(ptrdiff_t pitch) {
         Source sources[COUNT];
         UNROLL for (int i = 0; i < COUNT; i++) sources[i] = source_of(i);
-        for (ptrdiff_t offset = 0; target.lanes >= L; offset += pitch, next_vector(pitch)) {
+        for (ptrdiff_t offset = 0; place.lanes >= L; offset += pitch, next_vector(pitch)) {
             Values values[COUNT];
             UNROLL for (int i = 0; i < COUNT; i++) values[i] = finished(sources[i], offset);
             rearrange<Interleaved, L, COUNT>(values, [&](int i, Values mixed) {
-                write_vector(target.first + i * L * sizeof(Out), mixed);
+                write_vector(place.first + i * L * sizeof(Out), mixed);
             });
         }
     }
@@ -87,13 +87,13 @@ struct Writer {
     // The bins of each lane are adjacent. Returns how many were written.
     INLINE ptrdiff_t write_transposed() const {
         ptrdiff_t bin = 0;
-        for (; L > G && target.lanes >= L && bin + L <= bins.count; bin += L) {
+        for (; L > G && place.lanes >= L && bin + L <= bins.count; bin += L) {
             Values square[L];
             UNROLL for (int i = 0; i < L; i++) square[i] = finished(bin + i);
-            char* to = target.first + bin * sizeof(Out);
+            char* to = place.first + bin * sizeof(Out);
             transpose<L>(square, L, [&](int, Values values) {
                 write_vector(to, values);
-                advance(to, target.lane_stride);
+                advance(to, place.lane_stride);
             });
         }
         for (; bins.count >= G && bin + (ADDS ? G : 1) <= bins.count; bin += G) {
@@ -101,9 +101,9 @@ struct Writer {
             Values squares[G];
             UNROLL for (int i = 0; i < G; i++) squares[i] = finished(bin + i);
             transpose_squares<L, G>(squares);
-            char* to = target.first + bin * sizeof(Out);
-            UNROLL for (int lane = 0; lane < L; lane++, advance(to, target.lane_stride)) {
-                if (lane == target.lanes) break;
+            char* to = place.first + bin * sizeof(Out);
+            UNROLL for (int lane = 0; lane < L; lane++, advance(to, place.lane_stride)) {
+                if (lane == place.lanes) break;
                 write<G>(to, narrow<Value, Out, L>(squares[lane % G]), lane / G * G);
             }
         }
@@ -112,26 +112,26 @@ struct Writer {
 
     INLINE void write_lanes(ptrdiff_t bin) const {
         auto values = narrow<Value, Out, L>(finished(bin));
-        char* to = target.first + bin * target.bin_stride;
-        UNROLL for (int lane = 0; lane < L; lane++, advance(to, target.lane_stride)) {
-            if (lane == target.lanes) break;
+        char* to = place.first + bin * place.bin_stride;
+        UNROLL for (int lane = 0; lane < L; lane++, advance(to, place.lane_stride)) {
+            if (lane == place.lanes) break;
             write<1>(to, values, lane);
         }
     }
 };
 
 template <class R, class Out, bool ADDS = false>
-void store(const Target* target, const char* slots, ptrdiff_t pitch, const Bins* bins) {
-    Writer<R, Out, ADDS> writer{*target, slots, *bins};
-    const ptrdiff_t count = bins->count, bin_stride = target->bin_stride;
-    if (target->lane_stride == sizeof(Out)) {
+void store(const Place* place, const char* slots, ptrdiff_t pitch, const Bins* bins) {
+    Writer<R, Out, ADDS> writer{*place, slots, *bins};
+    const ptrdiff_t count = bins->count, bin_stride = place->bin_stride;
+    if (place->lane_stride == sizeof(Out)) {
         writer.write_adjacent(pitch);
-    } else if (writer.L > 2 && bin_stride == sizeof(Out) && target->lane_stride == count * bin_stride) {
+    } else if (writer.L > 2 && bin_stride == sizeof(Out) && place->lane_stride == count * bin_stride) {
         if (count == 2) writer.template write_interleaved<2>(pitch);
         if (count == 3) writer.template write_interleaved<3>(pitch);
         if (count == 4) writer.template write_interleaved<4>(pitch);
     }
-    for (; writer.target.lanes > 0; writer.next_vector(pitch)) {
+    for (; writer.place.lanes > 0; writer.next_vector(pitch)) {
         for (ptrdiff_t bin = bin_stride == sizeof(Out) ? writer.write_transposed() : 0; bin < count; bin++)
             writer.write_lanes(bin);
     }

@@ -1,5 +1,7 @@
 """One generator of awkward arrays, and of the options to pool them with."""
 
+import contextlib
+import importlib
 import math
 
 import numpy as np
@@ -8,8 +10,11 @@ from hypothesis import strategies as st
 import sppool
 from sppool._native import hook
 
+BFLOAT16 = []
+with contextlib.suppress(ImportError):  # tests/test_containers.py insists on it in CI
+    BFLOAT16.append(np.dtype(importlib.import_module("ml_dtypes").bfloat16))
 FLOATS = ["f4", "f8", "f2", "g"]
-DTYPES = [*FLOATS, "u1", "i1", "u2", "i2", "i4", "u4", "i8", "u8", "?"]
+DTYPES = [*FLOATS, *BFLOAT16, "u1", "i1", "u2", "i2", "i4", "u4", "i8", "u8", "?"]
 SCHEMES = ["auto", "solver", "overlap", "paper", "caffe", "same", "adaptive"]
 REDUCTIONS = ["max", "mean", "nanmax", "nanmean"]
 ORDERS = ["level", "channel", "bin"]
@@ -47,7 +52,7 @@ def channels_last(x):
 
 def inside(x, margin, step):
     """Surrounded by values that would win any bin."""
-    poison = np.nan if x.dtype.kind == "f" else x.max(initial=0)
+    poison = np.nan if x.dtype.kind in "fV" else x.max(initial=0)
     whole = np.full_like(x, poison, shape=[size * step + 2 * margin for size in x.shape])
     view = whole[tuple(slice(margin, margin + size * step, step) for size in x.shape)]
     view[...] = x
@@ -77,7 +82,7 @@ def reverse(x, axis):
 
 
 def swapped(x):
-    return x.astype(x.dtype.newbyteorder())
+    return x if x.dtype in BFLOAT16 else x.astype(x.dtype.newbyteorder())
 
 
 # Each returns an array equal to its (N, C, *spatial) argument.
@@ -157,7 +162,7 @@ def options(draw, *shapes):
 
 def walks():
     """The driver's own choice, or else one walk wherever that can serve."""
-    return st.sampled_from([hook.WALKS, hook.WALKS, ["ROWS"], *([walk] for walk in hook.WALKS)])
+    return st.sampled_from([hook.WALKS, hook.WALKS, ["BY_AXIS"], *([walk] for walk in hook.WALKS)])
 
 
 @st.composite

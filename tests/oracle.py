@@ -115,6 +115,10 @@ def regions(x, boxes, levels, scale=1.0, projection="roi_pool", reduce="max", or
 
 def assert_pooled(pool, actual, x, *args, **options):
     """A maximum must be exact, and a mean within rounding of its bin's mean magnitude."""
+    is_bfloat16 = x.dtype.name == "bfloat16"
+    if is_bfloat16:  # numpy is no judge of these, so they are compared as float32
+        assert actual.dtype == x.dtype
+        x, actual = x.astype(np.float32), actual.astype(np.float32)
     expected = pool(x, *args, **options)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if options.get("reduce", "max").endswith("max"):
@@ -127,4 +131,5 @@ def assert_pooled(pool, actual, x, *args, **options):
     error = abs(actual[finite].astype(np.longdouble) - expected[finite])
     # Short float32 sums stay in float32, within the bound that the manual gives.
     bound = 1e-6 if x.dtype.type is np.float32 else max(limits.eps, 1e-13)
-    assert (error <= bound * magnitude + limits.smallest_subnormal).all()
+    bound, least = (2**-7, 2.0**-133) if is_bfloat16 else (bound, limits.smallest_subnormal)
+    assert (error <= bound * magnitude + least).all()

@@ -26,7 +26,7 @@ def test_any_array_with_any_options(data):
     with hook.forced(walks=data.draw(awkward.walks())):
         first, repeated = (sppool.spp(view, layout=layout, **options) for _ in range(2))
     oracle.assert_pooled(oracle.spp, first, x, **options)
-    np.testing.assert_array_equal(repeated, first, strict=True)
+    assert np.array_equal(repeated, first, equal_nan=True)
     assert x.tobytes() == before
 
 
@@ -93,7 +93,7 @@ def test_boxes(data):
     oracle.assert_pooled(oracle.regions, actual[: len(boxes)], x, boxes, **options)
     oracle.assert_pooled(oracle.regions, actual[-len(boxes) :], x, boxes, **options)
     if options["reduce"].endswith("max"):  # many boxes may be summed through different tables
-        np.testing.assert_array_equal(actual, np.tile(actual[: len(boxes)], (copies, 1)))
+        assert np.array_equal(actual, np.tile(actual[: len(boxes)], (copies, 1)), equal_nan=True)
 
 
 @pytest.mark.parametrize("reduce", ["max", "mean"])

@@ -73,8 +73,9 @@ def test_importing_loads_only_numpy_and_the_standard_library():
 def test_no_module_imports_itself_by_way_of_others():
     package = ROOT / "src/sppool"
     files = {}
-    for path in [*package.rglob("*.py"), *package.rglob("*.pyx"), *package.rglob("*.pxd")]:
-        parts = path.relative_to(package.parent).with_suffix("").parts
+    for path in [*package.rglob("*.py"), *package.rglob("*.pyx"), *package.rglob("*.px[di]")]:
+        module = path.parent if path.suffix == ".pxi" else path.with_suffix("")
+        parts = module.relative_to(package.parent).parts
         files.setdefault(".".join(parts).removesuffix(".__init__"), []).append(path)
     uses = {module: set() for module in files}
     for module, paths in files.items():

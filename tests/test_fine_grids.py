@@ -50,7 +50,7 @@ def test_any_grid_over_few_planes(data):
         "scheme": data.draw(st.sampled_from(["auto", "solver", "adaptive", awkward.scattered])),
         "order": rng.choice(awkward.ORDERS),
     }
-    with hook.forced(walks=["ROWS"], team_size=int(rng.choice([1, 7]))):
+    with hook.forced(walks=["BY_AXIS"], team_size=int(rng.choice([1, 7]))):
         y = sppool.spp(x, layout=["NCL", "NCHW", "NCDHW"][len(spatial) - 1], **options)
     oracle.assert_pooled(along_axes, y, x, **options)
 
@@ -59,7 +59,7 @@ def test_any_grid_over_few_planes(data):
 @pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
-    ("shape", "bins"), [((61, 99), (31, 50)), ((2, 9999), (1, 200)), ((23, 15, 9), (12, 8, 3))]
+    ("shape", "bins"), [((61, 99), (31, 50)), ((2, 9999), (1, 200)), ((23, 19, 9), (12, 10, 3))]
 )
 def test_heavy_overlap_forwards_and_backwards(shape, bins, dtype, reduce, disguise):
     rng = np.random.default_rng(0)
@@ -67,7 +67,7 @@ def test_heavy_overlap_forwards_and_backwards(shape, bins, dtype, reduce, disgui
     x = awkward.DISGUISES[disguise](awkward.values(rng, (1, 3, *shape), dtype, flavour))
     options, layout = {"levels": [bins, 3, 2], "reduce": reduce}, "NCDHW"[: x.ndim]
     options["scheme"] = "solver"
-    with hook.forced(walks=["ROWS"]):
+    with hook.forced(walks=["BY_AXIS"]):
         y = sppool.spp(x, layout=layout, **options)
         gradient = sppool.spp_backward(x, np.ones_like(y), layout=layout, **options)
     oracle.assert_pooled(oracle.spp, y, x, **options)
@@ -78,7 +78,7 @@ def test_heavy_overlap_forwards_and_backwards(shape, bins, dtype, reduce, disgui
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_bins_of_every_width(dtype, reduce):
     cells = np.random.default_rng(0).random(37 * 2000).astype(dtype)
-    with hook.forced(walks=["ROWS"]):
+    with hook.forced(walks=["BY_AXIS"]):
         for width in [*range(1, 300), *range(300, 2000, 47)]:
             bins = cells[: 37 * width].reshape(37, width)
             y = sppool.spp(bins.ravel(), 37, reduce=reduce, layout="L")
@@ -96,7 +96,7 @@ def test_halving_a_photograph():
 @pytest.mark.parametrize("reduce", ["mean", "nanmean"])
 @pytest.mark.parametrize("dtype", awkward.FLOATS)
 def test_caffe_counts_padding_in_every_lane(dtype, reduce):
-    with hook.forced(walks=["ROWS"]):
+    with hook.forced(walks=["BY_AXIS"]):
         y = sppool.spp(np.ones(22, dtype), 6, layout="L", scheme="caffe", reduce=reduce)
     assert y.tolist() == [0.75, 1, 1, 1, 1, 0.75]
 
@@ -115,3 +115,16 @@ def test_halving_a_satellite_s_raster():
     row = np.arange(10_980, dtype="u2")
     y = sppool.spp(np.broadcast_to(row, (10_980, 10_980)), 5490, layout="HW")
     assert (y.reshape(5490, 5490) == row[1::2]).all()
+
+
+@pytest.mark.parametrize("layout", ["L", "HW"])
+def test_a_million_bins_that_overlap_by_a_third_of_the_axis(layout):
+    """Merging each bin in full would take days."""
+    x, levels = np.arange(1_500_000.0), [(1_000_000, 1)[: len(layout)]]
+    x = x if layout == "L" else np.stack([x, x], 1)
+    y = sppool.spp(x, levels, scheme="solver", layout=layout)
+    assert np.array_equal(y, np.arange(500_000, 1_500_000))
+    gradient = sppool.spp_backward(
+        x, y * 0 + 1, levels, reduce="mean", scheme="solver", layout=layout
+    )
+    assert np.isclose(gradient.sum(), 1_000_000)

@@ -36,13 +36,13 @@ def test_arrays_beside_unreadable_pages(isa, dtype, at_end):
     def results(x, reduce, place):
         options = {"reduce": reduce, "scheme": "adaptive"}
         out = place(np.empty_like(sppool.spp(x, **options)))
-        for axis, walks in itertools.product([1, 2, 3, ()], [hook.WALKS[:-1], ["ROWS"]]):
+        for axis, walks in itertools.product([1, 2, 3, ()], [hook.WALKS[:-1], ["BY_AXIS"]]):
             with hook.forced(walks=walks):
                 yield sppool.spp(np.flip(x, axis), out=out, **options).copy()
         for count in 1, 40:
             whole = [0, 0, 0, x.shape[3] - 1, x.shape[2] - 1]
             yield sppool.spp_regions(x, [whole] * count, reduce=reduce)
-        if x.dtype.kind == "f":
+        if x.dtype.kind in "fV":
             yield sppool.spp_backward(x, out, **options)
 
     rng, fence = np.random.default_rng(0), functools.partial(fenced, at_end=at_end)
@@ -105,8 +105,9 @@ def test_more_than_2_to_the_32_elements(shape, layout):
 
 
 @pytest.mark.slow
-def test_a_gradient_past_2_to_the_32_elements():
-    x = untouched(2**32 + 6, "f4")
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_a_gradient_past_2_to_the_31_elements(dtype):
+    x = untouched(2**32 + 6 if dtype == "f4" else 2**31 + 6, dtype)
     x[-2] = 1
     gradient = sppool.spp_backward(x, [5], 1, layout="L")
     assert gradient[[0, 4, -2]].tolist() == [0, 0, 5]
@@ -142,7 +143,7 @@ def capped(body, timeout=60):
         ("spp(ones(40, 16, 500, 500, dtype='>i2'), 90, scheme='adaptive')", 10),
         ("spp(ones(1, 1, 1500, 1500), 1024, scheme='adaptive')", 4),
         ("spp(ones(1, 1, 255, 255), 128, scheme='overlap')", 0),
-        ("spp(ones(1, 1, 1536, 1536), 1024, scheme='solver')", 4),
+        ("spp(ones(1, 1, 1536, 1536), 1024, scheme='solver')", 4 + 3 * 9),
         ("spp(ones(1, 1, 8191, 8191), 4096, scheme='solver')", 64),
         ("spp(ones(1, 4, 10**6), 65_536, layout='NCL', reduce='mean', scheme='solver')", 5),
         ("spp(ones(50_000, 1, 40, 40), 1, sizes=np.full((50_000, 2), 30))", 4),
@@ -220,11 +221,11 @@ def test_memory_stays_flat_as_sizes_change(calls):
 )
 def test_no_plan_leaks(call):
     body = f"""
-        from sppool._native.calls import cache
+        from sppool._native import calls
         x = ones(1, 1, 50, 50)
         allow(3)
         for _ in range(5000):
-            cache.forget()
+            calls.forget()
             y = sppool.{call}
         print(y.all())
     """

@@ -18,7 +18,7 @@ import sppool
 from sppool._native import hook
 from sppool._native.host import NO_QUOTA, cpu_quota
 
-needs_a_team = pytest.mark.skipif(sppool.info()["threads"] < 2, reason="needs OpenMP and two CPUs")
+needs_a_team = pytest.mark.skipif(sppool.info()["threads"] < 2, reason="needs two CPUs")
 LAST_CPU = max(os.sched_getaffinity(0)) if sys.platform == "linux" else 0
 
 
@@ -116,12 +116,12 @@ def test_the_cache_may_be_cleared_under_other_threads():
     """Without the GIL, a borrowed reference to an entry crashes here."""
     body = """
         import concurrent.futures, sppool
-        from sppool._native.calls import cache
+        from sppool._native import calls
         def work(seed):
             for call in range(5000):
                 assert sppool.spp(x[..., : 4 + call % 3, :9]).all()
                 if call % 8 == seed:
-                    cache.forget()
+                    calls.forget()
         with concurrent.futures.ThreadPoolExecutor(8) as threads:
             print(len(list(threads.map(work, range(8)))))
     """
@@ -171,7 +171,7 @@ def script(body, **environment):
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", {}),
         (f"os.sched_setaffinity(0, [{LAST_CPU}])", {"OMP_PROC_BIND": "true"}),
         ("import threadpoolctl; threadpoolctl.threadpool_limits(1)", {}),
-        ("sppool._native.threads.team.cpu_quota = lambda: 1", {}),
+        ("sppool._native.threads.cpu_quota = lambda: 1", {}),
         ("import functools; pool = functools.partial(pool, threads=1)", {}),
     ],
 )

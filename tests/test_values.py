@@ -8,6 +8,7 @@ import oracle
 import pytest
 
 import sppool
+from sppool._native import hook
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -152,8 +153,11 @@ def test_a_list_mixes_batches_single_maps_and_layouts():
 
 
 def test_more_maps_than_fit_in_one_parallel_region():
-    x = np.random.default_rng(0).random((2500, 2, 4, 5))
-    assert np.array_equal(sppool.spp(list(x)), sppool.spp(x))
+    x = np.random.default_rng(0).random((5000, 2, 4, 5))
+    with hook.forced() as report:
+        y = sppool.spp(list(x))
+    assert len(report.runs) > 1
+    assert np.array_equal(y, sppool.spp(x))
 
 
 def test_buffers_dlpack_and_nested_lists():

@@ -8,14 +8,14 @@ import pytest
 import sppool
 from sppool._native import hook
 
-TEAMS = [1, 2, 7, 64] if sppool.info()["openmp"] else [1]
+TEAMS = [1, 2, 7, 64]
 # Between them, these let every walk serve.
 INPUTS = {
-    "planes": ((3, 35, 13, 40), "clean", {"BANDS", "STRIPS", "ROWS"}),
-    "sequences": ((3, 35, 1, 900), "clean", {"RUNS", "BANDS", "STRIPS", "ROWS"}),
-    "pixels": ((3, 3, 33, 40), "channels last", {"STRIPS", "PIECES", "ROWS"}),
-    "features": ((3, 70, 13, 10), "channels last", {"PIECES", "ROWS"}),
-    "picture": ((1, 2, 900, 700), "clean", {"STRIPS", "ROWS"}),
+    "planes": ((3, 35, 13, 40), "clean", {"BANDS", "STRIPS", "BY_AXIS"}),
+    "sequences": ((3, 35, 1, 900), "clean", {"SEQUENCES", "BANDS", "STRIPS", "BY_AXIS"}),
+    "pixels": ((3, 3, 33, 40), "channels last", {"STRIPS", "PIXELS", "BY_AXIS"}),
+    "features": ((3, 70, 13, 10), "channels last", {"PIXELS", "BY_AXIS"}),
+    "picture": ((1, 2, 900, 700), "clean", {"STRIPS", "BY_AXIS"}),
 }
 
 
@@ -42,7 +42,7 @@ def test_every_walk_with_every_team(name, walk, reduce):
     y, report = with_every_team(lambda: sppool.spp(x, layout="NCHW", **options), walks=[walk])
     # Pairs of numbers are never read several pixels to a vector.
     assert report.walks == (
-        {"PIECES"} if (name, walk, reduce) == ("pixels", "STRIPS", "nanmean") else {walk}
+        {"BY_AXIS"} if (name, walk, reduce) == ("pixels", "STRIPS", "nanmean") else {walk}
     )
     oracle.assert_pooled(oracle.spp, y, x, **options)
     grad = rng.random(y.shape, np.float32)
@@ -63,3 +63,27 @@ def test_both_box_paths_with_every_team(path, reduce):
     y, report = with_every_team(lambda: sppool.spp_regions(x, boxes, **options), box_path=path)
     assert report.box_paths == {path}
     oracle.assert_pooled(oracle.regions, y, x, boxes, (6, 3, 2, 1), **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "options", "walk"),
+    [
+        ((256, 13, 13), "CHW", {}, "BANDS"),
+        ((2048, 7, 7), "CHW", {"reduce": "mean"}, "BANDS"),
+        ((512, 38, 50), "CHW", {"levels": (6, 3, 2, 1)}, "BANDS"),
+        ((4, 60, 131), "NCL", {"reduce": "mean"}, "BANDS"),
+        ((32, 256, 1000), "NCL", {}, "SEQUENCES"),
+        ((64, 224, 224), "CHW", {}, "STRIPS"),
+        ((480, 640, 3), "HWC", {"reduce": "mean"}, "STRIPS"),
+        ((13, 13, 256), "HWC", {}, "PIXELS"),
+        ((128, 768), "LC", {"reduce": "mean"}, "PIXELS"),
+        ((3, 1080, 1920), "CHW", {"levels": 224}, "BY_AXIS"),
+        ((1_200_000,), "L", {"levels": 284, "reduce": "mean"}, "BY_AXIS"),
+    ],
+)
+def test_the_walks_of_ordinary_shapes(isa, shape, layout, options, walk):
+    if isa == "baseline":
+        pytest.skip("the costs were measured with AVX2 and AVX-512")
+    with hook.forced() as report:
+        sppool.spp(np.zeros(shape, np.float32), layout=layout, **options)
+    assert report.walks == {walk}

@@ -50,7 +50,6 @@ def fault_of(size: int, bins: int, name: str) -> str:
     return fault.format(count=count_windows(size, window)) if window else fault
 
 
-@functools.lru_cache(1024)
 def checked_ruler(size: int, bins: int, name: str) -> Ruler:
     if fault := fault_of(size, bins, name):
         # Another scheme that works here might fail on the next axis or level.

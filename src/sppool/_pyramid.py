@@ -17,6 +17,7 @@ from sppool._schemes import Scheme, counts_padding
 
 Order: TypeAlias = Literal["level", "channel", "bin"]
 ORDERS: tuple[Order, ...] = get_args(Order)
+PYRAMID_BYTES = 4096  # roughly, in the cache
 
 
 class Options(NamedTuple):
@@ -135,13 +136,25 @@ def check_options(levels: Any, layout: Any, reduce: Any, scheme: Any, order: Any
     )
 
 
-_named_pyramid = functools.lru_cache(256)(Pyramid)
 _custom_pyramid = functools.lru_cache(4)(Pyramid)  # few, as each keeps a user's object alive
 
 
 def pyramid_for(options: Options) -> Pyramid:
-    return _custom_pyramid(options) if callable(options.scheme) else _named_pyramid(options)
+    if callable(options.scheme):
+        return _custom_pyramid(options)
+    pyramid: Pyramid | None = _native.recall(options)
+    if pyramid is None:
+        pyramid = Pyramid(options)
+        _native.remember(options, pyramid, PYRAMID_BYTES)
+    return pyramid
 
 
 def get_pyramid(levels: Any, layout: Any, reduce: Any, scheme: Any, order: Any) -> Pyramid:
-    return pyramid_for(check_options(levels, layout, reduce, scheme, order))
+    """Options that have been seen before are not checked again."""
+    key = _native.key_of(None, levels, reduce, scheme, layout, order)
+    pyramid: Pyramid | None = _native.recall(key)
+    if pyramid is None:
+        pyramid = pyramid_for(check_options(levels, layout, reduce, scheme, order))
+        if key:
+            _native.remember(key, pyramid, PYRAMID_BYTES)
+    return pyramid

@@ -79,7 +79,7 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
         thread_bound(self.threads)
         maps = self._maps(X)
         view = prepared.as_it_is if is_dask(maps) else array_or_store
-        rows, width = prepared.collect(maps, pyramid, layout_named=named, view=view).shape
+        rows, width = prepared.prepare_for(pyramid, maps, layout_named=named, view=view)[0].shape
         if not rows:
             raise ValueError("X has no samples; fit needs at least one")
         self.n_channels_ = width // pyramid.bins

@@ -28,6 +28,15 @@ class Layout:
         self.order = tuple([*missing, *name].index(axis) for axis in ["N", "C", *self.spatial])
         self.standard = self.order == tuple(range(self.rank))
 
+    @functools.cached_property
+    def memory_orders(self) -> list[tuple[list[int], list[int]]]:
+        """With channels first, and last: the axes slowest first, and what undoes that order."""
+        orders = []
+        for names in f"NC{SPATIAL_AXES}", f"N{SPATIAL_AXES}C":
+            stored = [self.name.index(axis) for axis in names if axis in self.name]
+            orders.append((stored, list(map(stored.index, range(self.rank)))))
+        return orders
+
     def shape_of(
         self, shape: tuple[int, ...], name: str = "x", *, spatial: int = 0, batched: bool = False
     ) -> tuple[int, ...]:

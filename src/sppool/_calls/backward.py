@@ -1,6 +1,5 @@
 """The gradient of spatial pyramid pooling."""
 
-import functools
 import math
 from typing import Any
 
@@ -9,9 +8,8 @@ import numpy as np
 from sppool import _native
 from sppool._arguments.checks import Array, Levels, thread_bound
 from sppool._arguments.inputs import as_list, as_numbers, check_out, check_separate
-from sppool._arguments.layout import SPATIAL_AXES, Layout
-from sppool._calls import prepared
-from sppool._calls.prepared import Batch
+from sppool._arguments.layout import Layout
+from sppool._calls.prepared import prepare
 from sppool._dtypes import (
     FLOAT32,
     FLOAT64,
@@ -23,7 +21,8 @@ from sppool._dtypes import (
     native,
     widened,
 )
-from sppool._pyramid import Order, Pyramid, get_pyramid, pyramid_for
+from sppool._native import Call
+from sppool._pyramid import Order, pyramid_for
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme, counts_padding
 
@@ -53,74 +52,75 @@ def spp_backward(
     >>> spp_backward(np.array([1.0, 3.0, 3.0, 2.0]), [10, 1, 2], (1, 2), layout="L")
     array([ 0., 11.,  2.,  0.])
     """
-    pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     threads = thread_bound(threads)
-    batch = prepared.collect(x, pyramid, sizes, mask, layout_named=layout is not None)
-    if batch.arrays and not is_float(batch.arrays[0].dtype):
+    call, arrays = prepare(x, levels, reduce, scheme, layout, order, sizes, mask)
+    if arrays and not is_float(arrays[0].dtype):
         raise TypeError(
-            f"x has dtype {batch.arrays[0].dtype}, which has no gradient; convert it to float"
+            f"x has dtype {arrays[0].dtype}, which has no gradient; convert it to float"
         )
     grad = as_numbers(grad, "grad")
-    if grad.shape != batch.shape:
+    if grad.shape != call.shape:
         raise ValueError(
-            f"grad has shape {grad.shape}; it needs {batch.shape}, that of spp's result"
+            f"grad has shape {grad.shape}; it needs {call.shape}, that of spp's result"
         )
     if out is None:
-        gradients = backward(batch, grad, pyramid, threads)
-        return gradients if batch.is_list else gradients[0]
+        gradients = backward(call, arrays, grad, threads)
+        return gradients if call.is_list else gradients[0]
 
-    outs = as_list(out) if batch.is_list else [out]
-    if outs is None or len(outs) != len(batch.arrays):
-        raise ValueError(f"out must be a list of {len(batch.arrays)} arrays, one for each of x")
-    for item, target in zip(batch.arrays, outs, strict=True):
-        check_out(target, item.shape, batch.dtype)
-    check_separate(outs, [*batch.arrays, grad])
-    for target, gradient in zip(outs, backward(batch, grad, pyramid, threads, outs), strict=True):
+    outs = as_list(out) if call.is_list else [out]
+    if outs is None or len(outs) != len(arrays):
+        raise ValueError(f"out must be a list of {len(arrays)} arrays, one for each of x")
+    for item, target in zip(arrays, outs, strict=True):
+        check_out(target, item.shape, call.dtype)
+    check_separate(outs, [*arrays, grad])
+    for target, gradient in zip(outs, backward(call, arrays, grad, threads, outs), strict=True):
         if gradient is not target:
             target[...] = gradient
     return out
 
 
 def backward(
-    batch: Batch, grad: Array, pyramid: Pyramid, threads: int | None, outs: Any = None
+    call: Call, arrays: list[Array], grad: Array, threads: int | None, outs: Any = None
 ) -> list[Array]:
     """Return a gradient for each array. It is that of `outs` where the layouts allow."""
-    summed = at_least_float32(batch.dtype)
+    pyramid, summed = call.pyramid, at_least_float32(call.dtype)
     many_bins = summed == FLOAT32 and pyramid.bins > MOST_FLOAT32_TERMS and grad.size
-    if many_bins and pyramid.most_bins_per_cell(batch.axes) > MOST_FLOAT32_TERMS:
-        return _backward_in_float64(batch, grad, pyramid, threads)
+    if many_bins and pyramid.most_bins_per_cell(call.axes) > MOST_FLOAT32_TERMS:
+        return _backward_in_float64(call, arrays, grad, threads)
     grad = np.ascontiguousarray(grad, summed)
     gradients = [
         _zeros_like(x, pyramid.layout.of_item(x.ndim), summed, outs[index] if outs else None)
-        for index, x in enumerate(batch.arrays)
+        for index, x in enumerate(arrays)
     ]
     if not pyramid.reduction.averages:
-        arrays = [_laid_like(*pair) for pair in zip(batch.arrays, gradients, strict=True)]
-        _native.route(pyramid.pooling, arrays, batch.axes, batch.crops, grad, gradients, threads)
+        arrays = [_laid_like(*pair) for pair in zip(arrays, gradients, strict=True)]
+        call.route(arrays, grad, gradients, threads)
     elif pyramid.reduction.skips_nan:
-        _spread_over_numbers(batch, grad, pyramid, gradients, threads)
+        _spread_over_numbers(call, arrays, grad, gradients, threads)
     else:
-        _native.spread(pyramid.pooling, gradients, batch.axes, batch.crops, grad, threads)
-    return gradients if summed == batch.dtype else [_rounded(g, batch.dtype) for g in gradients]
+        call.spread(grad, gradients, threads)
+    return gradients if summed == call.dtype else [_rounded(g, call.dtype) for g in gradients]
 
 
 def _backward_in_float64(
-    batch: Batch, grad: Array, pyramid: Pyramid, threads: int | None
+    call: Call, arrays: list[Array], grad: Array, threads: int | None
 ) -> list[Array]:
-    wide = batch._replace(arrays=[widened(x).astype(FLOAT64) for x in batch.arrays], dtype=FLOAT64)
-    gradients = [each.astype(FLOAT32) for each in backward(wide, grad, pyramid, threads)]
-    return gradients if batch.dtype == FLOAT32 else [_rounded(g, batch.dtype) for g in gradients]
+    wide = Call(call.pyramid, call.axes, call.crops, call.shape, FLOAT64)
+    arrays = [widened(x).astype(FLOAT64) for x in arrays]
+    gradients = [each.astype(FLOAT32) for each in backward(wide, arrays, grad, threads)]
+    return gradients if call.dtype == FLOAT32 else [_rounded(g, call.dtype) for g in gradients]
 
 
 def _spread_over_numbers(
-    batch: Batch, grad: Array, pyramid: Pyramid, gradients: list[Array], threads: int | None
+    call: Call, arrays: list[Array], grad: Array, gradients: list[Array], threads: int | None
 ) -> None:
     """Give every cell of a bin what each of its numbers is due, and then clear the NaN cells."""
-    missing, means = list(map(is_nan, batch.arrays)), pyramid.options._replace(reduce="mean")
+    pyramid, missing = call.pyramid, list(map(is_nan, arrays))
+    means = pyramid_for(pyramid.options._replace(reduce="mean"))
 
     def mean_of(flags: list[Array]) -> Array:
-        counted = batch._replace(arrays=[cells.astype(np.int32) for cells in flags])
-        return prepared.pool(counted, pyramid_for(means), np.empty(batch.shape), threads)
+        counting = Call(means, call.axes, call.crops, call.shape, FLOAT64)
+        return counting.pool([cells.astype(np.int32) for cells in flags], None, threads)
 
     counted = mean_of([~cells for cells in missing])  # the part of each bin that its mean counts
     if counts_padding(pyramid.scheme):
@@ -129,7 +129,7 @@ def _spread_over_numbers(
     # Scaling by a power of two is exact, and keeps a gradient from overflowing on the way.
     scale = 2.0 ** math.floor(math.log2(counted.min(initial=1)))
     due = (grad * (scale / counted)).astype(grad.dtype)
-    _native.spread(pyramid.pooling, gradients, batch.axes, batch.crops, due, threads)
+    call.spread(due, gradients, threads)
     for gradient, cells in zip(gradients, missing, strict=True):
         np.copyto(gradient, 0, where=cells)
         gradient /= scale
@@ -139,19 +139,11 @@ def _zeros_like(x: Array, layout: Layout, dtype: Dtype, out: Array | None) -> Ar
     """Cells are row-major, so that the first lies lowest in memory."""
     channel = layout.axes[1]
     last = channel >= 0 and keeps_channels_last(x.shape[channel], x.strides[channel] // x.itemsize)
-    stored, restored = _memory_order(layout.name, last)
+    stored, restored = layout.memory_orders[last]
     if out is not None and out.dtype == dtype and stored == sorted(stored) and out.flags.aligned:
         out.fill(0)
         return out
     return np.zeros([x.shape[axis] for axis in stored], dtype).transpose(restored)
-
-
-@functools.cache
-def _memory_order(layout: str, channels_last: bool) -> tuple[list[int], list[int]]:
-    """The axes of a gradient, slowest first, and the permutation that undoes that order."""
-    names = f"N{SPATIAL_AXES}C" if channels_last else f"NC{SPATIAL_AXES}"
-    stored = [layout.index(axis) for axis in names if axis in layout]
-    return stored, list(map(stored.index, range(len(layout))))
 
 
 def keeps_channels_last(channels: int, channel_stride: int) -> bool:

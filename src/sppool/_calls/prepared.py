@@ -1,7 +1,7 @@
-"""The maps of one call, checked: an array, a list of arrays, or a padded batch."""
+"""Preparing a call: checking its array, list of arrays or padded batch, and laying their bins."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from numpy import ndarray
 
@@ -11,7 +11,8 @@ from sppool._arguments.checks import Array
 from sppool._arguments.inputs import as_array, as_list
 from sppool._arguments.masked import mask_of
 from sppool._dtypes import FLOAT32, Dtype, float_dtype, is_real, native
-from sppool._pyramid import Pyramid
+from sppool._native import Call
+from sppool._pyramid import Pyramid, get_pyramid
 from sppool._reductions import Reduction
 
 CHANNEL_COUNTS = (1, 3, 4)  # of pictures
@@ -26,43 +27,41 @@ def as_it_is(x: Any, name: str, reduction: Reduction) -> Any:
     return x
 
 
-class Batch(NamedTuple):
-    arrays: list[Any]  # numpy arrays, unless the caller's `view` keeps others
-    is_list: bool
-    axes: list[dict[int, _native.Axis]]  # for each spatial axis, the bins of each size
-    crops: Array | None
-    shape: tuple[int, ...]  # of the result
-    dtype: Dtype
-
-
-def collect(
+def prepare(
     x: Any,
+    levels: Any,
+    reduce: Any,
+    scheme: Any,
+    layout: Any,
+    order: Any,
+    sizes: Any = None,
+    mask: Any = None,
+    view: View = as_array,
+) -> tuple[Call, list[Any]]:
+    """Return the call and the arrays of `x`. The call for a plain array is made only once."""
+    key = None
+    if sizes is None and mask is None and x is not None:
+        key = _native.key_of(x, levels, reduce, scheme, layout, order)
+        if key and (known := _native.recall(key)):
+            return known, [x]
+    pyramid = get_pyramid(levels, layout, reduce, scheme, order)
+    call, arrays = prepare_for(pyramid, x, sizes, mask, layout_named=layout is not None, view=view)
+    if key and not call.is_list:
+        nbytes = sum([axis.nbytes for laid in call.axes for axis in laid.values()])
+        _native.remember(key, call, 1024 + nbytes)
+    return call, arrays
+
+
+def prepare_for(
     pyramid: Pyramid,
+    x: Any,
     sizes: Any = None,
     mask: Any = None,
     *,
     layout_named: bool = True,
     view: View = as_array,
-) -> Batch:
-    """Only the shapes and dtypes of the arrays are looked at."""
-    if type(x) is not ndarray or sizes is not None or mask is not None or x.dtype.hasobject:
-        return _collect(x, pyramid, sizes, mask, layout_named, view)
-    key = pyramid.pooling, x.shape, x.dtype, layout_named
-    if (known := _native.recall(key)) is None:
-        known = _collect(x, pyramid, None, None, layout_named, view)[1:]
-        nbytes = sum([axis.nbytes for laid in known[1] for axis in laid.values()])
-        _native.remember(key, known, 1024 + nbytes)
-    return Batch([x], *known)
-
-
-def _collect(
-    x: Any,
-    pyramid: Pyramid,
-    sizes: Any,
-    mask: Any,
-    layout_named: bool,
-    view: View,
-) -> Batch:
+) -> tuple[Call, list[Any]]:
+    """Only the shapes and dtypes of the arrays are looked at. The `view` may keep any kind."""
     items, layout = as_list(x), pyramid.layout
     if items is None:
         arrays = [view(x, "x", pyramid.reduction)]
@@ -93,7 +92,7 @@ def _collect(
     width = shapes[given[0]][1] * pyramid.bins if given else 0
     shape = (rows, width) if layout.batched or items is not None else (width,)
     dtype = pyramid.reduction.result_dtype(dtype)
-    return Batch(arrays, items is not None, axes, crops, shape, dtype)
+    return Call(pyramid, axes, crops, shape, dtype, items is not None), arrays
 
 
 def check_not_pictures(shape: tuple[int, ...], where: str = "") -> None:
@@ -171,9 +170,3 @@ def _lay_axes(
             except ValueError as error:
                 raise ValueError(f"{name_of(column.index(size))}{error}") from None
     return axes
-
-
-def pool(batch: Batch, pyramid: Pyramid, rows: Array, threads: int | None) -> Array:
-    """Fill and return `rows`. The arrays of the batch are numpy's."""
-    _native.pool(pyramid.pooling, batch.arrays, batch.axes, batch.crops, rows, threads)
-    return rows

@@ -10,7 +10,7 @@ from sppool._arguments.checks import Array, Levels, choice, thread_bound
 from sppool._arguments.inputs import result_for
 from sppool._arguments.layout import get_layout
 from sppool._calls.prepared import check_not_pictures
-from sppool._large.stores import array_or_store, may_refuse_late
+from sppool._large.stores import array_or_store, filling
 from sppool._pyramid import Order, Pyramid, get_pyramid
 from sppool._reductions import Reduce
 
@@ -73,13 +73,12 @@ def spp_regions(
         return rows
     if not is_stored:
         return _pool(x, cells, checked.samples, pyramid, rows, threads)
-    pooled = np.empty_like(rows) if out is not None and may_refuse_late([x]) else rows
-    for sample in np.unique(checked.samples).tolist():
-        own = np.flatnonzero(checked.samples == sample)
-        where = pyramid.layout.arrange([slice(sample, sample + 1), *[slice(None)] * 3])
-        part = np.empty((len(own), shape[1]), dtype)
-        pooled[own] = _pool(x[where], cells[own], 0 * own, pyramid, part, threads)
-    rows[...] = pooled
+    with filling(rows, [x], is_users=out is not None) as filled:
+        for sample in np.unique(checked.samples).tolist():
+            own = np.flatnonzero(checked.samples == sample)
+            where = pyramid.layout.arrange([slice(sample, sample + 1), *[slice(None)] * 3])
+            part = np.empty((len(own), shape[1]), dtype)
+            filled[own] = _pool(x[where], cells[own], 0 * own, pyramid, part, threads)
     return rows
 
 

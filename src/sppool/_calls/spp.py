@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from sppool import _native
 from sppool._arguments.checks import Array, Levels, thread_bound
 from sppool._arguments.inputs import is_dask, result_for
-from sppool._calls import prepared
+from sppool._calls.prepared import prepare
 from sppool._large import stores
-from sppool._native import find_repeat
+from sppool._native import find_call
 from sppool._pyramid import Order, get_pyramid
 from sppool._reductions import Reduce
 from sppool._schemes import Scheme
@@ -69,33 +68,26 @@ def spp(
     if threads is not None:
         threads = thread_bound(threads)
     whole = sizes is None and mask is None
-    if whole and (repeat := find_repeat(x, levels, reduce, scheme, layout, order)):
+    if whole and (call := find_call(x, levels, reduce, scheme, layout, order)):
         if out is not None:
-            result_for(out, repeat.shape, repeat.dtype, [x])
-        return repeat.pool(x, out, threads)
+            result_for(out, call.shape, call.dtype, [x])
+        return call.pool([x], out, threads)
 
-    pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     x = stores.without_labels(x)
     if is_dask(x):
         from sppool._large.dask import lazy_spp
 
+        pyramid = get_pyramid(levels, layout, reduce, scheme, order)
         lazy: Array = lazy_spp(x, pyramid, sizes, mask, layout is not None, out, threads)
         return lazy
 
-    batch = prepared.collect(
-        x, pyramid, sizes, mask, layout_named=layout is not None, view=stores.array_or_store
+    call, arrays = prepare(
+        x, levels, reduce, scheme, layout, order, sizes, mask, stores.array_or_store
     )
-    in_memory = stores.in_memory(batch.arrays)
-    rows = result_for(out, batch.shape, batch.dtype, in_memory)
-    if out is not None and stores.may_refuse_late(batch.arrays):
-        rows[...] = stores.pool(
-            batch, pyramid, result_for(None, rows.shape, rows.dtype, []), threads
-        )
-        return rows
-    if len(in_memory) < len(batch.arrays):
-        return stores.pool(batch, pyramid, rows, threads)
-    prepared.pool(batch, pyramid, rows, threads)
-    if whole and not batch.is_list:
-        call = x, levels, reduce, scheme, layout, order
-        _native.expect_repeat(call, pyramid.pooling, batch.axes, rows)
-    return rows
+    in_memory = stores.in_memory(arrays)
+    result = result_for(out, call.shape, call.dtype, in_memory)
+    if len(in_memory) == len(arrays):
+        return call.pool(arrays, result, threads)
+    with stores.filling(result, arrays, is_users=out is not None) as filled:
+        stores.pool(call, arrays, filled, threads)
+    return result

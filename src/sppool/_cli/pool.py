@@ -152,7 +152,9 @@ def check_inputs(
                 layout = pyramid.layout.of_item(len(header.shape))
                 own = pyramid_for(pyramid.options._replace(layout=layout.name))
                 if extents is None:
-                    prepared.collect(header, own, layout_named=layout_named, view=prepared.as_it_is)
+                    prepared.prepare_for(
+                        own, header, layout_named=layout_named, view=prepared.as_it_is
+                    )
                 known[header] = own, layout.shape_of(header.shape)
             checked.append(Input(source, header, *known[header]))
     faults += find_odd_ones(checked)
@@ -189,8 +191,8 @@ def check_sizes(checked: list[Input], layout_named: bool, extents: Array, sizes:
     for each in checked:
         own = extents[row : row + each.shape[0]]
         with noting(faults, f"{each.source.name}, with {sizes} from row {row} on"):
-            prepared.collect(
-                each.header, each.pyramid, own, layout_named=layout_named, view=prepared.as_it_is
+            prepared.prepare_for(
+                each.pyramid, each.header, own, layout_named=layout_named, view=prepared.as_it_is
             )
         row += len(own)
     return faults

@@ -10,9 +10,10 @@ import numpy as np
 
 from sppool._arguments.checks import Array
 from sppool._arguments.inputs import as_array
-from sppool._calls import prepared
+from sppool._calls.prepared import as_it_is, prepare_for
 from sppool._dtypes import Dtype
 from sppool._large.tiles import Share, merge_tiles, pool_tile, whole_crops
+from sppool._native import Call
 from sppool._pyramid import Options, Pyramid, pyramid_for
 
 
@@ -34,21 +35,19 @@ def lazy_spp(
     shape = layout.shape_of(x.shape)
     if any(map(math.isnan, shape[whole:])):
         raise ValueError(f"x has shape {x.shape}; call x.compute_chunk_sizes() first")
-    batch = prepared.collect(
-        x, pyramid, sizes, mask, layout_named=layout_named, view=prepared.as_it_is
-    )
+    call, _ = prepare_for(pyramid, x, sizes, mask, layout_named=layout_named, view=as_it_is)
 
     maps = layout.view(x)
     axes = "nc" + "".join(layout.spatial)
     options = pyramid.options._replace(layout=axes.upper())
     threads = threads or (1 if max(maps.numblocks) > 1 else None)  # Dask has its own threads
-    meta = np.empty((0, 0), batch.dtype)
+    meta = np.empty((0, 0), call.dtype)
     # The blocks of these inputs are matched by their number, whatever their length.
     blockwise = functools.partial(da.blockwise, align_arrays=False, meta=meta)
     crops: tuple[Any, str | None] = None, None
-    if batch.crops is not None:
-        crops = da.from_array(batch.crops, chunks=(maps.chunks[0], -1, -1)), "nae"
-    width = {"v": batch.shape[-1]}
+    if call.crops is not None:
+        crops = da.from_array(call.crops, chunks=(maps.chunks[0], -1, -1)), "nae"
+    width = {"v": call.shape[-1]}
 
     if max(maps.numblocks[1:]) == 1:
         pool = functools.partial(_pool_samples, options=options, threads=threads)
@@ -65,7 +64,7 @@ def lazy_spp(
     tiles = blockwise(
         pool_one, axes, maps, axes, *crops, *corners, concatenate=True, meta=meta_of_tiles
     )
-    merge = functools.partial(_merge, options=options, width=batch.shape[-1], dtype=batch.dtype)
+    merge = functools.partial(_merge, options=options, width=call.shape[-1], dtype=call.dtype)
     y = blockwise(merge, "nv", tiles, axes, new_axes=width, concatenate=False)
     return y if layout.batched else y[0]
 
@@ -80,9 +79,10 @@ def _plain(block: Any, options: Options) -> Array:
 def _pool_samples(block: Any, crops: Array | None, options: Options, threads: int | None) -> Array:
     pyramid = pyramid_for(options)
     sizes = None if crops is None else crops[..., 1] - crops[..., 0]
-    batch = prepared.collect(_plain(block, options), pyramid, sizes)
-    batch = batch._replace(crops=None if crops is None else np.ascontiguousarray(crops))
-    return prepared.pool(batch, pyramid, np.empty(batch.shape, batch.dtype), threads)
+    call, arrays = prepare_for(pyramid, _plain(block, options), sizes)
+    if crops is not None:
+        call = Call(pyramid, call.axes, np.ascontiguousarray(crops), call.shape, call.dtype)
+    return call.pool(arrays, None, threads)
 
 
 def _pool_tile(

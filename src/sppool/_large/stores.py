@@ -1,5 +1,6 @@
 """Arrays that lie on disk, in h5py, netCDF4, zarr or xarray. They are read in bounded pieces."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,14 +9,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from sppool import _native
 from sppool._arguments.checks import Array
 from sppool._arguments.inputs import as_array, is_dask, is_instance
 from sppool._arguments.layout import Layout
-from sppool._calls.prepared import Batch
 from sppool._dtypes import is_real
 from sppool._large.tiles import merge_tiles, pool_tile, whole_crops
-from sppool._pyramid import Pyramid
+from sppool._native import Call
 from sppool._reductions import Reduction
 
 PIECE_BYTES = 8 << 20
@@ -109,27 +108,33 @@ def _read_tiles(
         yield store[layout.arrange([samples, *cells])], [each.start for each in cells]
 
 
-def may_refuse_late(arrays: list[Any]) -> bool:
-    """Whether a masked cell may turn up, and be refused, after some rows have been written."""
-    stores = [array for array in arrays if isinstance(array, Store) and array.may_be_masked]
-    return any(store.reduction and not store.reduction.skips_nan for store in stores)
+@contextlib.contextmanager
+def filling(result: Array, arrays: list[Any], *, is_users: bool) -> Iterator[Array]:
+    """Yield the array to fill. A user's stays untouched while a masked cell may yet be refused."""
+    masked = [array for array in arrays if isinstance(array, Store) and array.may_be_masked]
+    if is_users and any(store.reduction and not store.reduction.skips_nan for store in masked):
+        filled = np.empty_like(result)
+        yield filled
+        result[...] = filled
+    else:
+        yield result
 
 
-def pool(batch: Batch, pyramid: Pyramid, rows: Array, threads: int | None) -> Array:
+def pool(call: Call, arrays: list[Any], rows: Array, threads: int | None) -> Array:
+    pyramid = call.pyramid
     if not rows.size:
         return rows
     table, first_row = np.asarray(rows).reshape(-1, rows.shape[-1]), 0
-    for store in batch.arrays:
+    for store in arrays:
         layout = pyramid.layout.of_item(store.ndim)
         shape, (by_sample, *slices) = layout.shape_of(store.shape), _cut_into_pieces(store, layout)
         for samples in by_sample:
             own = slice(first_row + samples.start, first_row + samples.stop)
-            crops = None if batch.crops is None else batch.crops[own]
+            crops = None if call.crops is None else call.crops[own]
             tiles = _read_tiles(store, layout, samples, slices)
             if max(map(len, slices)) == 1:
-                _native.pool(
-                    pyramid.pooling, [next(tiles)[0]], batch.axes, crops, table[own], threads
-                )
+                part = Call(pyramid, call.axes, crops, table[own].shape, call.dtype)
+                part.pool([next(tiles)[0]], table[own], threads)
                 continue
             crops = whole_crops(shape) if crops is None else crops
             shares = (

@@ -117,7 +117,7 @@ def _pool_parts(
         dtype = pyramid.reduction.result_dtype(x.dtype)
         shape = len(x), x.shape[1] * pyramid.bins
         rows = np.empty(shape, at_least_float32(dtype) if is_float(dtype) else dtype)
-        _native.pool(pyramid.pooling, [x], laid, None, rows, threads)
+        _native.Call(pyramid, laid, None, shape, rows.dtype).pool([x], rows, threads)
         return split_levels(rows, grids, "level")
 
     pooled, reduction = pool(tile, options.reduce), pyramid_for(options).reduction

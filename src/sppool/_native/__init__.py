@@ -3,27 +3,31 @@
 from sppool._native.arrays.bins import Axis, Pooling
 from sppool._native.arrays.loops import isa_name
 from sppool._native.boxes.boxes import pool_boxes
-from sppool._native.calls.backward import round_gradient, route, spread
-from sppool._native.calls.cache import recall, remember
-from sppool._native.calls.forward import expect_repeat, find_repeat, pool
-from sppool._native.calls.scans import find_rectangles, overlap
-from sppool._native.threads.team import OPENMP, thread_limit
+from sppool._native.calls import (
+    Call,
+    find_call,
+    find_rectangles,
+    key_of,
+    overlap,
+    recall,
+    remember,
+    round_gradient,
+)
+from sppool._native.threads import OPENMP, thread_limit
 
 __all__ = [
     "OPENMP",
     "Axis",
+    "Call",
     "Pooling",
-    "expect_repeat",
+    "find_call",
     "find_rectangles",
-    "find_repeat",
     "isa_name",
+    "key_of",
     "overlap",
-    "pool",
     "pool_boxes",
     "recall",
     "remember",
     "round_gradient",
-    "route",
-    "spread",
     "thread_limit",
 ]

@@ -3,17 +3,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from sppool._pyramid import Pyramid
+
 _Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 _Axes: TypeAlias = list[dict[int, Axis]]
 
 OPENMP: bool
 # The compiled modules, which only hook.py reaches into.
-boxes: Any
-cache: Any
-loops: Any
-plans: Any
-schedule: Any
-team: Any
+calls: Any
+threads: Any
 
 class Pooling:
     def __init__(
@@ -36,40 +34,34 @@ class Axis:
         overlaps: Sequence[int],
     ) -> None: ...
 
-class _Repeat:
+class Call:
+    pyramid: Pyramid
+    axes: _Axes
+    crops: _Array | None
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    def pool(self, x: _Array, rows: _Array | None, threads: int | None) -> _Array: ...
+    is_list: bool
+    def __init__(
+        self,
+        pyramid: Pyramid,
+        axes: _Axes,
+        crops: _Array | None,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        is_list: bool = False,
+    ) -> None: ...
+    def pool(self, arrays: list[_Array], result: _Array | None, threads: int | None) -> _Array: ...
+    def route(
+        self, arrays: list[_Array], grad: _Array, gradients: list[_Array], threads: int | None
+    ) -> None: ...
+    def spread(self, grad: _Array, gradients: list[_Array], threads: int | None) -> None: ...
 
-def pool(
-    pooling: Pooling,
-    arrays: list[_Array],
-    axes: _Axes,
-    crops: _Array | None,
-    rows: _Array,
-    threads: int | None,
-) -> None: ...
-def find_repeat(
+def key_of(
     x: Any, levels: Any, reduce: Any, scheme: Any, layout: Any, order: Any
-) -> _Repeat | None: ...
-def expect_repeat(call: tuple[Any, ...], pooling: Pooling, axes: _Axes, rows: _Array) -> None: ...
-def route(
-    pooling: Pooling,
-    arrays: list[_Array],
-    axes: _Axes,
-    crops: _Array | None,
-    rows: _Array,
-    gradients: list[_Array],
-    threads: int | None,
-) -> None: ...
-def spread(
-    pooling: Pooling,
-    gradients: list[_Array],
-    axes: _Axes,
-    crops: _Array | None,
-    rows: _Array,
-    threads: int | None,
-) -> None: ...
+) -> Hashable | None: ...
+def find_call(
+    x: Any, levels: Any, reduce: Any, scheme: Any, layout: Any, order: Any
+) -> Call | None: ...
 def round_gradient(gradient: _Array, rounded: _Array) -> None: ...
 def pool_boxes(
     pooling: Pooling,

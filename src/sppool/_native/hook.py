@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sppool._native.arrays import loops
-from sppool._native.boxes import boxes
-from sppool._native.calls import cache, plans
-from sppool._native.lanes.plan import Walk
-from sppool._native.threads import schedule, team
+import sppool._native.arrays.loops as loops
+import sppool._native.boxes.boxes as boxes
+from sppool._native import calls, threads
+from sppool._native.engine import Walk
 
 ISAS: tuple[str, ...] = loops.ISAS
 WALKS = tuple(walk.name for walk in Walk)
@@ -29,13 +28,14 @@ class Report:
     """It is filled in when the block ends."""
 
     walks: set[str] = field(default_factory=set)
+    efforts: list[dict[str, float]] = field(default_factory=list)  # see calls/costs.pxi
     box_paths: set[str] = field(default_factory=set)
     runs: list[Run] = field(default_factory=list)
 
 
 def cap_isa(name: str) -> None:
     loops.cap_isa(name)
-    cache.forget()
+    calls.forget()
 
 
 @contextlib.contextmanager
@@ -46,27 +46,28 @@ def forced(
     team_size: int = 0,
     resting: bool = True,
 ) -> Iterator[Report]:
-    """Within the block, and on all threads, use only these `walks` where one of them can serve.
+    """Within the block, and on all threads, use only these `walks`, or else BY_AXIS.
 
     `box_path` is "tables" or "crops". A `team_size` holds whatever the work and the machine.
     """
     report = Report()
-    taken: list[int] = []
+    taken: list[tuple[int, dict[str, float]]] = []
     paths: list[str] = []
     runs: list[tuple[int, float, float, float]] = []
-    plans.force(sum(1 << Walk[name] for name in walks), taken)
+    calls.force_walks(sum(1 << Walk[name] for name in walks), taken)
     boxes.force(box_path, paths)
-    team.force(team_size, resting)
-    schedule.record(runs)
-    cache.forget()
+    threads.force_team(team_size, resting)
+    threads.record_runs(runs)
+    calls.forget()
     try:
         yield report
     finally:
-        plans.force(-1, None)
+        calls.force_walks(-1, None)
         boxes.force(None, None)
-        team.force(0, True)
-        schedule.record(None)
-        cache.forget()
-    report.walks.update(Walk(walk).name for walk in taken)
+        threads.force_team(0, True)
+        threads.record_runs(None)
+        calls.forget()
+    report.walks.update(Walk(walk).name for walk, _ in taken)
+    report.efforts += [effort for _, effort in taken]
     report.box_paths.update(paths)
     report.runs += [Run(*run) for run in runs]

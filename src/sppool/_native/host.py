@@ -32,6 +32,13 @@ def openmp_stack_bytes() -> int:
     return min(max(sizes), sys.maxsize)
 
 
+def openmp_threads() -> int:
+    """What OMP_NUM_THREADS and OMP_THREAD_LIMIT allow, for a build that has no runtime to ask."""
+    words = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT")]
+    counts = [word.partition(",")[0].strip() for word in words]
+    return min([NO_QUOTA, *[int(count) or NO_QUOTA for count in counts if count.isdecimal()]])
+
+
 def forked_without_exec() -> bool:
     fields = _read("/proc/self/stat").rpartition(")")[2].split()  # the name may hold spaces
     return bool(fields and int(fields[6]) & FORKED_WITHOUT_EXEC)

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from sppool._arguments.checks import Array
 from sppool._arguments.inputs import view_tensor
-from sppool._calls import prepared
 from sppool._calls.backward import backward as gradients_of
-from sppool._calls.prepared import Batch
+from sppool._calls.prepared import prepare
 from sppool._dtypes import BFLOAT16
-from sppool._pyramid import Pyramid
+from sppool._native import Call
 
 
 def as_tensor(array: Array) -> Tensor:
@@ -30,22 +29,22 @@ def view(tensors: Sequence[Tensor]) -> list[Array]:
     return [view_tensor(x, BFLOAT16) for x in tensors]
 
 
-def collect(
-    tensors: Sequence[Tensor], is_list: bool, pyramid: Pyramid, sizes: Any = None, mask: Any = None
-) -> Batch:
+def prepare_tensors(
+    tensors: Sequence[Tensor], is_list: bool, options: Sequence[Any], sizes: Any, mask: Any
+) -> tuple[Call, list[Array]]:
+    """`options` are the levels, reduce, scheme, layout and order."""
     arrays = view(tensors)
-    return prepared.collect(
-        arrays if is_list else arrays[0], pyramid, on_host(sizes), on_host(mask)
-    )
+    levels, reduce, scheme, layout, order = options
+    x = arrays if is_list else arrays[0]
+    return prepare(x, levels, reduce, scheme, layout, order, on_host(sizes), on_host(mask))
 
 
-def forward(batch: Batch, pyramid: Pyramid) -> Tensor:
-    rows = np.empty(batch.shape, batch.dtype)
-    return as_tensor(prepared.pool(batch, pyramid, rows, torch.get_num_threads()))
+def forward(call: Call, arrays: list[Array]) -> Tensor:
+    return as_tensor(call.pool(arrays, None, torch.get_num_threads()))
 
 
-def backward(batch: Batch, grad: Tensor, pyramid: Pyramid) -> list[Tensor]:
-    rows = view_tensor(grad.float() if grad.itemsize < 4 else grad, BFLOAT16)
-    if rows.shape != batch.shape:
-        raise ValueError(f"grad has shape {rows.shape}; it needs {batch.shape}")
-    return list(map(as_tensor, gradients_of(batch, rows, pyramid, torch.get_num_threads())))
+def backward(call: Call, arrays: list[Array], grad: Tensor) -> list[Tensor]:
+    bins = view_tensor(grad.float() if grad.itemsize < 4 else grad, BFLOAT16)
+    if bins.shape != call.shape:
+        raise ValueError(f"grad has shape {bins.shape}; it needs {call.shape}")
+    return list(map(as_tensor, gradients_of(call, arrays, bins, torch.get_num_threads())))

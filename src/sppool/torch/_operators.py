@@ -18,6 +18,7 @@ from sppool._arguments.checks import Array
 from sppool._arguments.layout import LAYOUTS_BY_NDIM
 from sppool._calls import prepared
 from sppool._calls.backward import keeps_channels_last
+from sppool._native import Call
 from sppool._pyramid import Pyramid, get_pyramid
 from sppool._schemes import Scheme
 from sppool.torch import _kernel
@@ -67,9 +68,17 @@ def has_values(x: Tensor) -> bool:
     return not x.is_meta and not is_jit_tracing()
 
 
-def _pyramid(x: Tensor, counts: Sequence[int], reduce: str, scheme: str, order: str) -> Pyramid:
+def _options(
+    x: Tensor, counts: Sequence[int], reduce: str, scheme: str, order: str
+) -> tuple[Any, ...]:
+    """From an operator's arguments to levels, reduce, scheme, layout and order."""
     levels = list(zip(*[iter(counts)] * (x.dim() - 2), strict=True))
-    return get_pyramid(levels, LAYOUTS_BY_NDIM[x.dim() - 2], reduce, scheme_named(scheme), order)
+    return levels, reduce, scheme_named(scheme), LAYOUTS_BY_NDIM[x.dim() - 2], order
+
+
+def _pyramid(x: Tensor, *arguments: Any) -> Pyramid:
+    levels, reduce, scheme, layout, order = _options(x, *arguments)
+    return get_pyramid(levels, layout, reduce, scheme, order)
 
 
 def _checked_crops(x: Tensor, pyramid: Pyramid, sizes: Any, mask: Any) -> Array | None:
@@ -89,7 +98,7 @@ def _checked_crops(x: Tensor, pyramid: Pyramid, sizes: Any, mask: Any) -> Array 
         padding[index] = (
             np.reshape(plain.tolist(), plain.shape) if is_transformed(given) else plain.cpu()
         )
-    return prepared.collect(np.broadcast_to(0, tuple(x.shape)), pyramid, *padding).crops
+    return prepared.prepare_for(pyramid, np.broadcast_to(0, tuple(x.shape)), *padding)[0].crops
 
 
 def in_tensor_form(
@@ -140,15 +149,17 @@ def _batched_spp(info: Any, in_dims: Any, x: Tensor, *arguments: Any) -> tuple[T
     return SPP(x.flatten(0, 1), *arguments[:4], *padding).unflatten(0, x.shape[:2]), 0
 
 
+def _prepare(x: Tensor, *arguments: Any) -> tuple[Call, list[Array]]:
+    sizes, mask = (*arguments[4:], None, None)[:2]  # PyTorch leaves out trailing defaults
+    return _kernel.prepare_tensors([x], False, _options(x, *arguments[:4]), sizes, mask)
+
+
 def _pool(x: Tensor, *arguments: Any) -> Tensor:
-    pyramid = _pyramid(x, *arguments[:4])
-    return _kernel.forward(_kernel.collect([x], False, pyramid, *arguments[4:]), pyramid)
+    return _kernel.forward(*_prepare(x, *arguments))
 
 
 def _backward(x: Tensor, grad: Tensor, *arguments: Any) -> Tensor:
-    pyramid = _pyramid(x, *arguments[:4])
-    batch = _kernel.collect([x], False, pyramid, *arguments[4:])
-    return _kernel.backward(batch, grad, pyramid)[0]
+    return _kernel.backward(*_prepare(x, *arguments), grad)[0]
 
 
 def _empty_rows(x: Tensor, *arguments: Any) -> Tensor:

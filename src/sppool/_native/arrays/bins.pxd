@@ -3,10 +3,10 @@
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
+from sppool._native.arrays.loops cimport Extent
 
-# Cells along one axis, from `start` up to `stop`.
-cdef struct Extent:
-    int64_t start, stop
+cdef enum:
+    HEAVY_OVERLAP = 8  # bins that hold a cell; up to here, each bin reads all its own cells
 
 
 # Bin i starts `i * step / parts` cells after `-padding`, is `length / parts` long, and is rounded
@@ -15,22 +15,20 @@ cdef struct Ruler:
     int64_t step, length, parts, padding
 
 
-# Every combination of an extent from each axis. A mean counts `kernels[axis]` cells along that
-# axis or, if it is 0, those of the extent.
-cdef struct Lattice:
+# Every combination of an extent from each axis: the bins of a level, or the pieces.
+cdef struct Grid:
     const Extent* extents[3]
     Py_ssize_t counts[3]
-    int64_t kernels[3]
+    int64_t kernels[3]          # what a mean counts along an axis, or 0 for the extent's own cells
+    Py_ssize_t bin_strides[3]   # from one bin to the next in the result, counted in bins
 
 
-# Bins that overlap so far that all of them reach `split`. Each is then a head before it and a tail
-# after it, and each head or tail is its neighbour's and a few cells more.
-cdef struct Group:
-    Py_ssize_t first, count
-    int64_t split
+# For each axis, sorted places at which it is cut. What lies between neighbouring cuts is a piece.
+cdef struct Cuts:
+    vector[Py_ssize_t] along[3]
 
 
-# With C channels, a level starts at `offset + offset_per_channel * C` in a row of output.
+# With C channels, a level starts at `offset + offset_per_channel * C` in a sample's result.
 cdef struct Level:
     Py_ssize_t counts[3]
     Py_ssize_t bins, first_bin
@@ -53,34 +51,42 @@ cdef class Pooling:
 # The bins of every level along one axis of one size.
 cdef class Axis:
     cdef vector[Ruler] rulers
-    cdef vector[Extent] listed  # those of a custom scheme, which has no rulers
+    cdef vector[Extent] extents  # those of a custom scheme, which has no rulers
     cdef vector[int64_t] kernels
     cdef int64_t size
     cdef readonly object overlaps  # for each level, at most how many bins hold one cell
 
 
-# The bins of every level over one map or box.
+# The bins of every level over one map. It owns the extents that its grids point to.
 cdef class Edges:
-    cdef vector[Lattice] levels
-    cdef vector[Extent] extents
+    cdef vector[Grid] levels
+    cdef vector[vector[Extent]] owned
+    cdef Py_ssize_t nbytes
 
-    cdef Extent* along(self, Py_ssize_t level, int axis) noexcept
+    cdef Extent* allocate(self, Py_ssize_t count) except NULL
+    # Gives one axis of `grid` an extent for each piece between these cuts.
+    cdef int set_pieces(self, Grid* grid, int axis, vector[Py_ssize_t]& cuts) except -1
+    # Puts the axes of every level in a Map's order.
+    cdef void orient(self, const int* axes) noexcept
 
 
 cdef Edges new_edges(Pooling pooling)  # with extents yet to be filled in
 cdef Edges lay_edges(Pooling pooling, tuple axes)
 cdef void lay_ruler(Extent* extents, Py_ssize_t count, Ruler ruler, int64_t offset,
                     int64_t size) noexcept nogil
-# Adds the edges of these extents, and keeps the cuts sorted and distinct.
-cdef int add_cuts(vector[Py_ssize_t]& cuts, const Extent* extents, Py_ssize_t count) except -1
-# Cuts three axes further, slowest first, until there are about `wanted` pieces of like size, but
-# not much over `most` in all.
-cdef int cut_finer(vector[Py_ssize_t]* cuts, Py_ssize_t wanted, Py_ssize_t most) except -1
-# How many bins hold a cell, on average.
-cdef double overlap_of(const Extent* extents, Py_ssize_t count) noexcept nogil
-# As many of these bins from `first` on as form a group within `most_cells`; at least one.
-cdef Group find_group(const Extent* extents, Py_ssize_t first, Py_ssize_t last,
-                      int64_t most_cells) noexcept nogil
+
+# Also cuts at the edges of this grid.
+cdef int add_cuts(Cuts* cuts, const Grid* grid) except -1
+# Cuts further, slowest axis first, until there are about `wanted` pieces of like size, but not
+# much over `most` in all.
+cdef int cut_finer(Cuts* cuts, Py_ssize_t wanted, Py_ssize_t most) except -1
+
+# The cells of all bins along an axis, with those that bins share counted again.
+cdef double total_width(const Grid* grid, int axis) noexcept nogil
+# How many bins along an axis hold a cell, on average.
+cdef double overlap_along(const Grid* grid, int axis) noexcept nogil
+# How many of these bins form a group: they are in order, and all hold the first one's last cell.
+cdef Py_ssize_t count_group(const Extent* extents, Py_ssize_t count) noexcept nogil
 
 
 cdef inline int64_t width_of(Extent extent) noexcept nogil:
@@ -95,24 +101,42 @@ cdef inline int64_t widest(const Extent* extents, Py_ssize_t count) noexcept nog
     return most
 
 
-cdef inline Py_ssize_t count_bins(const Lattice* lattice) noexcept nogil:
-    return lattice.counts[0] * lattice.counts[1] * lattice.counts[2]
+cdef inline double largest_bin(const Grid* grid) noexcept nogil:
+    return (<double>widest(grid.extents[0], grid.counts[0])
+            * widest(grid.extents[1], grid.counts[1]) * widest(grid.extents[2], grid.counts[2]))
 
 
-cdef inline Extent head_of(const Extent* extents, Group group, Py_ssize_t index) noexcept nogil:
-    """The cells that a bin's head adds to the next one."""
-    if index + 1 == group.first + group.count:
-        return Extent(extents[index].start, group.split)
-    return Extent(extents[index].start, extents[index + 1].start)
+cdef inline double counted_width(const Grid* grid, int axis, Py_ssize_t index) noexcept nogil:
+    """What a bin's mean divides by, along one axis."""
+    return grid.kernels[axis] or width_of(grid.extents[axis][index])
 
 
-cdef inline Extent tail_of(const Extent* extents, Group group, Py_ssize_t index) noexcept nogil:
-    """The cells that a bin's tail adds to the one before. The first tail is empty."""
-    if index == group.first:
-        return Extent(group.split, group.split)
-    return Extent(extents[index - 1].stop, extents[index].stop)
+cdef inline Py_ssize_t count_bins(const Grid* grid) noexcept nogil:
+    return grid.counts[0] * grid.counts[1] * grid.counts[2]
 
 
-cdef inline bint overlaps_heavily(const Extent* extents, Py_ssize_t count) noexcept nogil:
-    """Whether groups are worthwhile. They read each cell twice."""
-    return width_of(extents[count // 2]) > 2 and overlap_of(extents, count) > 2.5
+cdef inline bint overlaps_heavily(const Grid* grid, int axis) noexcept nogil:
+    # Where cells only repeat, as with more bins than cells, each bin is little work.
+    return (total_width(grid, axis) > HEAVY_OVERLAP * grid.counts[axis]
+            and overlap_along(grid, axis) > HEAVY_OVERLAP)
+
+
+cdef inline Py_ssize_t pieces_along(const Cuts* cuts, int axis) noexcept nogil:
+    return cuts.along[axis].size() - 1
+
+
+cdef inline double count_pieces(const Cuts* cuts) noexcept nogil:
+    return <double>pieces_along(cuts, 0) * pieces_along(cuts, 1) * pieces_along(cuts, 2)
+
+
+cdef inline Extent piece_at(const Cuts* cuts, int axis, Py_ssize_t index) noexcept nogil:
+    return Extent(cuts.along[axis][index], cuts.along[axis][index + 1])
+
+
+cdef inline Py_ssize_t length_along(const Cuts* cuts, int axis) noexcept nogil:
+    """From the first cut to the last."""
+    return cuts.along[axis][pieces_along(cuts, axis)] - cuts.along[axis][0]
+
+
+cdef inline double count_cells(const Cuts* cuts) noexcept nogil:
+    return <double>length_along(cuts, 0) * length_along(cuts, 1) * length_along(cuts, 2)

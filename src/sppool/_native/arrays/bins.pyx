@@ -36,52 +36,80 @@ cdef class Axis:
         for level, kernel in zip(levels, kernels):
             self.kernels.push_back(kernel)
             if type(level) is bytes:
-                first = self.listed.size()
-                self.listed.resize(first + len(level) // sizeof(Extent))
-                memcpy(&self.listed[first], <const char*>level, len(level))
+                first = self.extents.size()
+                self.extents.resize(first + len(level) // sizeof(Extent))
+                memcpy(&self.extents[first], <const char*>level, len(level))
             else:
                 ruler.step, ruler.length, ruler.parts, ruler.padding = level
                 self.rulers.push_back(ruler)
 
     @property
     def nbytes(self):
-        return 512 + self.rulers.size() * sizeof(Ruler) + self.listed.capacity() * sizeof(Extent)
+        return 512 + self.rulers.size() * sizeof(Ruler) + self.extents.capacity() * sizeof(Extent)
 
 
 @cython.final
 cdef class Edges:
-    cdef Extent* along(self, Py_ssize_t level, int axis) noexcept:
-        return <Extent*>self.levels[level].extents[axis]
+    cdef Extent* allocate(self, Py_ssize_t count) except NULL:
+        self.owned.resize(self.owned.size() + 1)
+        self.owned.back().assign(max(count, 1), Extent(0, 1))
+        self.nbytes += 64 + count * sizeof(Extent)
+        return self.owned.back().data()
+
+    cdef int set_pieces(self, Grid* grid, int axis, vector[Py_ssize_t]& cuts) except -1:
+        cdef Py_ssize_t i, count = cuts.size() - 1
+        cdef Extent* extents = self.allocate(count)
+        for i in range(count):
+            extents[i] = Extent(cuts[i], cuts[i + 1])
+        grid.extents[axis], grid.counts[axis], grid.kernels[axis] = extents, count, 0
+        return 0
+
+    cdef void orient(self, const int* axes) noexcept:
+        cdef Grid named
+        cdef size_t level
+        cdef int axis
+        for level in range(self.levels.size()):
+            named = self.levels[level]
+            for axis in range(3):
+                self.levels[level].extents[axis] = named.extents[axes[axis]]
+                self.levels[level].counts[axis] = named.counts[axes[axis]]
+                self.levels[level].kernels[axis] = named.kernels[axes[axis]]
+                self.levels[level].bin_strides[axis] = named.bin_strides[axes[axis]]
 
 
 cdef Edges new_edges(Pooling pooling):
+    """The extents of an axis lie end to end, a level after another."""
     cdef Edges edges = Edges.__new__(Edges)
     cdef Py_ssize_t level, axis, total = 0
+    cdef const Py_ssize_t* counts
     edges.levels.resize(pooling.levels.size())
     for level in range(<Py_ssize_t>pooling.levels.size()):
+        counts = pooling.levels[level].counts
         edges.levels[level].counts = pooling.levels[level].counts
-        for axis in range(3):
-            total += pooling.levels[level].counts[axis]
-    edges.extents.assign(total, Extent(0, 1))
-    total = 0
+        edges.levels[level].bin_strides = [counts[1] * counts[2], counts[2], 1]
+        total += counts[0] + counts[1] + counts[2]
+    cdef Extent* extents = edges.allocate(total)
     for axis in range(3):
         for level in range(<Py_ssize_t>pooling.levels.size()):
-            edges.levels[level].extents[axis] = &edges.extents[total]
-            total += pooling.levels[level].counts[axis]
+            edges.levels[level].extents[axis] = extents
+            extents += pooling.levels[level].counts[axis]
     return edges
 
 
 cdef Edges lay_edges(Pooling pooling, tuple axes):
     cdef Edges edges = new_edges(pooling)
     cdef Py_ssize_t level, index = 3 - pooling.ndim
+    cdef Grid* grid
     cdef Axis axis
     for axis in axes:
-        if not axis.listed.empty():
-            memcpy(edges.along(0, index), axis.listed.data(), axis.listed.size() * sizeof(Extent))
+        if not axis.extents.empty():
+            memcpy(<Extent*>edges.levels[0].extents[index], axis.extents.data(),
+                   axis.extents.size() * sizeof(Extent))
         for level in range(<Py_ssize_t>axis.rulers.size()):
-            edges.levels[level].kernels[index] = axis.kernels[level]
-            lay_ruler(edges.along(level, index), edges.levels[level].counts[index],
-                      axis.rulers[level], 0, axis.size)
+            grid = &edges.levels[level]
+            grid.kernels[index] = axis.kernels[level]
+            lay_ruler(<Extent*>grid.extents[index], grid.counts[index], axis.rulers[level], 0,
+                      axis.size)
         index += 1
     return edges
 
@@ -103,55 +131,66 @@ cdef void lay_ruler(Extent* extents, Py_ssize_t count, Ruler ruler, int64_t offs
         rest -= ruler.parts & -carry
 
 
-cdef int add_cuts(vector[Py_ssize_t]& cuts, const Extent* extents, Py_ssize_t count) except -1:
+cdef int add_cuts(Cuts* cuts, const Grid* grid) except -1:
     cdef Py_ssize_t i, sorted_before
-    cdef int side
-    cuts.reserve(cuts.size() + 2 * count)
-    for side in range(2):  # the starts and the stops are usually each in order already
-        sorted_before = cuts.size()
-        for i in range(count):
-            cuts.push_back(extents[i].stop if side else extents[i].start)
-        if not is_sorted(cuts.begin() + sorted_before, cuts.end()):
-            sort(cuts.begin() + sorted_before, cuts.end())
-        inplace_merge(cuts.begin(), cuts.begin() + sorted_before, cuts.end())
-    cuts.erase(unique(cuts.begin(), cuts.end()), cuts.end())
+    cdef vector[Py_ssize_t]* along
+    cdef const Extent* extents
+    cdef int axis, side
+    for axis in range(3):
+        along, extents = &cuts.along[axis], grid.extents[axis]
+        along.reserve(along.size() + 2 * grid.counts[axis])
+        for side in range(2):  # the starts and the stops are usually each in order already
+            sorted_before = along.size()
+            for i in range(grid.counts[axis]):
+                along.push_back(extents[i].stop if side else extents[i].start)
+            if not is_sorted(along.begin() + sorted_before, along.end()):
+                sort(along.begin() + sorted_before, along.end())
+            inplace_merge(along.begin(), along.begin() + sorted_before, along.end())
+        along.erase(unique(along.begin(), along.end()), along.end())
     return 0
 
 
-cdef int cut_finer(vector[Py_ssize_t]* cuts, Py_ssize_t wanted, Py_ssize_t most) except -1:
-    cdef Py_ssize_t axis, piece, i, others, along_axis, longest, width, parts
+cdef int cut_finer(Cuts* cuts, Py_ssize_t wanted, Py_ssize_t most) except -1:
+    cdef Py_ssize_t axis, index, i, others, along_axis, longest, parts
     cdef vector[Py_ssize_t] finer
+    cdef Extent piece
     for axis in range(3):
-        others = (cuts[(axis + 1) % 3].size() - 1) * (cuts[(axis + 2) % 3].size() - 1)
-        along_axis = min(wanted, most // others) if wanted > 1 else 1
+        others = pieces_along(cuts, (axis + 1) % 3) * pieces_along(cuts, (axis + 2) % 3)
+        along_axis = min(wanted, most // max(others, 1))
         if along_axis <= 1:
             break
-        longest = (cuts[axis].back() - cuts[axis].front() - 1) // along_axis + 1
-        finer.assign(1, cuts[axis].front())
-        for piece in range(1, <Py_ssize_t>cuts[axis].size()):
-            width = cuts[axis][piece] - cuts[axis][piece - 1]
-            parts = max(1, (width + longest // 2) // longest)
+        longest = (length_along(cuts, axis) - 1) // along_axis + 1
+        finer.assign(1, cuts.along[axis].front())
+        for index in range(pieces_along(cuts, axis)):
+            piece = piece_at(cuts, axis, index)
+            parts = max(1, (width_of(piece) + longest // 2) // longest)
             for i in range(parts - 1, -1, -1):
-                finer.push_back(cuts[axis][piece] - i * (width // parts))
-        cuts[axis] = finer
+                finer.push_back(piece.stop - i * (width_of(piece) // parts))
+        cuts.along[axis] = finer
         wanted //= finer.size() - 1
     return 0
 
 
-cdef double overlap_of(const Extent* extents, Py_ssize_t count) noexcept nogil:
-    cdef int64_t total = 0, start = extents[0].start, stop = extents[0].stop
+cdef double total_width(const Grid* grid, int axis) noexcept nogil:
+    cdef int64_t total = 0
     cdef Py_ssize_t i
-    for i in range(count):
-        total += width_of(extents[i])
+    for i in range(grid.counts[axis]):
+        total += width_of(grid.extents[axis][i])
+    return total
+
+
+cdef double overlap_along(const Grid* grid, int axis) noexcept nogil:
+    cdef const Extent* extents = grid.extents[axis]
+    cdef int64_t start = extents[0].start, stop = extents[0].stop
+    cdef Py_ssize_t i
+    for i in range(grid.counts[axis]):
         start, stop = min(start, extents[i].start), max(stop, extents[i].stop)
-    return <double>total / max(stop - start, 1)
+    return total_width(grid, axis) / max(stop - start, 1)
 
 
-cdef Group find_group(const Extent* extents, Py_ssize_t first, Py_ssize_t last,
-                      int64_t most_cells) noexcept nogil:
-    cdef Extent leader = extents[first]
-    cdef Py_ssize_t after = first + 1
-    while (after < last and extents[after - 1].start < extents[after].start < leader.stop
-           and extents[after - 1].stop < extents[after].stop <= leader.start + most_cells):
-        after += 1
-    return Group(first, after - first, leader.stop)
+cdef Py_ssize_t count_group(const Extent* extents, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i = 1
+    while (i < count and extents[i - 1].start <= extents[i].start < extents[0].stop
+           and extents[i - 1].stop <= extents[i].stop):
+        i += 1
+    return i

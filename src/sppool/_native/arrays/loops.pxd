@@ -1,20 +1,20 @@
 # The inner loops of include/, which loops.h describes.
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 
 cdef extern from "loops.h" namespace "sppool" nogil:
-    const Py_ssize_t MAX_FOLDED_ROWS
+    const Py_ssize_t MAX_FOLDED_ROWS, INTO_STRIP
 
     ctypedef struct Ranking:
         pass
 
     ctypedef struct Rows:
         const char* first
-        Py_ssize_t run, count, stride, layers, layer_stride
+        Py_ssize_t width, count, stride, layers, layer_stride
         const char* origin
         const char* end
-        Py_ssize_t ahead
+        Py_ssize_t prefetch_offset
         Ranking ranking
 
     ctypedef struct Planes:
@@ -26,7 +26,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         uint32_t to
         uint32_t sources[4]
 
-    ctypedef struct StepRun:
+    ctypedef struct StepBatch:
         int32_t count, sources
 
     ctypedef struct Divisor:
@@ -37,19 +37,21 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         const Divisor* divisors
         Py_ssize_t count
 
-    ctypedef struct Target:
+    ctypedef struct Place:
         char* first
-        Py_ssize_t lanes, lane_stride, bin_stride, ahead
-        char* gradient
+        Py_ssize_t lanes, lane_stride, bin_stride, prefetch_offset
 
-    ctypedef struct Reach:
-        int32_t base, taps, windows
+    ctypedef struct Extent:
+        int64_t start, stop
+
+    ctypedef struct RangeVector:
+        int32_t first_cell, widest, pairs
         bint tiles
 
     ctypedef struct Ranges:
         const int32_t* starts
         const int32_t* widths
-        const Reach* reaches
+        const RangeVector* vectors
         Py_ssize_t count
 
     ctypedef struct Strips:
@@ -62,7 +64,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         int32_t bins, per_bin
 
     ctypedef struct Loops:
-        Py_ssize_t lanes, slot_bytes
+        Py_ssize_t lanes, slot_bytes, folded_lanes
         bint paired, idempotent, divides, plain, quick
         int most_permutes
         double most_cells, most_depth
@@ -73,23 +75,26 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*regather)(char*, Py_ssize_t, const Rows*, const Planes*) noexcept nogil
         void (*pick)(char*, const Rows*) noexcept nogil
         void (*copy)(char*, const Rows*, Py_ssize_t, bint) noexcept nogil
-        void (*merge_runs)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
-                           Py_ssize_t) noexcept nogil
+        void (*merge_columns)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
+                              Py_ssize_t) noexcept nogil
         void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
         void (*merge_taps)(char*, const char*, size_t, const Taps*, const Taps*,
                            bint) noexcept nogil
-        void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*, const StepRun*) noexcept nogil
+        void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*,
+                        const StepBatch*) noexcept nogil
         void (*separate)(const Strips*, const char*, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*merge_ranges)(const Strips*, const Strips*, const Ranges*) noexcept nogil
-        void (*merge_groups)(char*, const char*, const int32_t*, const int32_t*,
-                             Py_ssize_t) noexcept nogil
+        int (*range_depth)(const RangeVector*) noexcept nogil
+        void (*merge_group)(char*, const char*, Py_ssize_t, const Extent*,
+                            Py_ssize_t) noexcept nogil
         void (*finish_strip)(char*, Py_ssize_t, const double*, double,
                              const Divisor*) noexcept nogil
-        void (*store)(const Target*, const char*, Py_ssize_t, const Bins*) noexcept nogil
-        void (*store_float32)(const Target*, const char*, Py_ssize_t, const Bins*) noexcept nogil
-        void (*apportion)(char*, const Target*, const Bins*) noexcept nogil
+        void (*store)(const Place*, const char*, Py_ssize_t, const Bins*) noexcept nogil
+        void (*store_float32)(const Place*, const char*, Py_ssize_t, const Bins*) noexcept nogil
+        void (*route)(char*, const Place*, const char*, Py_ssize_t, const Bins*) noexcept nogil
+        void (*apportion)(char*, const Place*, const Bins*) noexcept nogil
         void (*uncombine)(char*, const Step*, Py_ssize_t) noexcept nogil
-        void (*add)(const Target*, const char*, Py_ssize_t, const Bins*) noexcept nogil
+        void (*add)(const Place*, const char*, Py_ssize_t, const Bins*) noexcept nogil
         void (*round)(char*, const char*, Py_ssize_t) noexcept nogil
 
     ctypedef enum Variant:

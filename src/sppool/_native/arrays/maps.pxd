@@ -1,9 +1,9 @@
-# The input as the loops read it, and the output as they write it.
+# The input as the loops read it, and the result as they write it.
 
 cimport numpy as cnp
 
-from sppool._native.arrays.bins cimport Extent, Level, Pooling
-from sppool._native.arrays.loops cimport Bins, Loops, Rows, Target
+from sppool._native.arrays.bins cimport Level, Pooling
+from sppool._native.arrays.loops cimport Bins, Extent, Loops, Rows, Place
 
 
 cdef enum Memory:  # what adjacent cells are
@@ -13,7 +13,7 @@ cdef enum Memory:  # what adjacent cells are
 
 cdef enum:
     WIDEST_VECTOR = 64       # bytes
-    LEAST_AHEAD = 8 << 10    # bytes of prefetch that hide the wait for memory
+    LEAST_PREFETCH = 8 << 10  # bytes that hide the wait for memory
     BYTES_PER_FOLD = 16 << 10
 
 
@@ -37,12 +37,13 @@ cdef struct Map:
     bint refolds  # its cells are partial results
 
 
-# The rows of output for a Map or, going backwards, their gradient.
-cdef struct Output:
+# A sample after another, each with the bins of all its channels. Going backwards, this is the
+# gradient of the result, and is only read.
+cdef struct Result:
     char* first
-    Py_ssize_t row_stride, itemsize, channels
+    Py_ssize_t sample_stride, itemsize, channels
     bint channels_fastest
-    char* gradient  # of the whole input, for an argmax to add to
+    char* input_gradient  # its first cell, if an argmax is to add to it; otherwise NULL
 
 
 # Planes that are pooled together.
@@ -51,8 +52,9 @@ cdef struct Block:
     Py_ssize_t outer, first_plane, planes
 
 
-# Bins or pieces along a row that share a strip. A wide one is alone: it is cut into lengths of
-# `wrap` cells that are merged like rows, and what is left over follows them in the strip.
+# Bins or pieces along a row that share a strip. A very wide one is alone, and is wrapped like a
+# line of text: its lines of `wrap` cells are merged like rows, and the last, shorter line follows
+# them in the strip. For other spans `wrap` is 0.
 cdef struct Span:
     Py_ssize_t first, count, start, width, wrap, strip_width
 
@@ -62,24 +64,28 @@ cdef Py_ssize_t length_of(Pooling pooling, cnp.ndarray x, int axis) noexcept
 cdef Map describe(Pooling pooling, cnp.ndarray x, const Loops* loops, Py_ssize_t sample,
                   const Extent* crop) noexcept
 cdef void swap_lanes(Map* m) noexcept nogil
-cdef Output describe_output(Pooling pooling, const Map* m, cnp.ndarray rows,
-                            Py_ssize_t first_row) noexcept
-cdef bint has_overflowed(cnp.ndarray rows) noexcept
-cdef void mend_overflows(cnp.ndarray rows, cnp.ndarray precise) noexcept
+cdef Result describe_result(Pooling pooling, const Map* m, cnp.ndarray array,
+                            Py_ssize_t first_sample) noexcept
 
 # Copies rows of odd cells to `buffer`, which has a vector to spare, as plain ones.
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil
-# Loops.fold for any number of any rows. `rows.ahead`, unless 0, says where the next call starts.
+# Loops.fold for any number of any rows. Its `prefetch_offset`, unless 0, says where the next call
+# starts.
 cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, bint fresh,
                     char* staging) noexcept nogil
 # Merges these layers and rows of a span into a strip. A pixel is `pixel_cells` cells.
 cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows, const Span* span,
-                    Py_ssize_t pixel_cells, char* strip, bint fresh, char* staging) noexcept nogil
+                    Py_ssize_t pixel_cells, char* strip, char* staging) noexcept nogil
 
 
 cdef inline Py_ssize_t staging_bytes(const Map* m, Py_ssize_t cells) noexcept nogil:
     """Scratch for staging up to `cells` at once, or for folding rows that long."""
-    return m.staged * (max(cells * m.itemsize, BYTES_PER_FOLD) + WIDEST_VECTOR)
+    return max(cells * m.itemsize, BYTES_PER_FOLD) + WIDEST_VECTOR if m.staged else 0
+
+
+cdef inline Py_ssize_t strip_pitch(const Map* m, Py_ssize_t cells) noexcept nogil:
+    """An odd number of slots keeps strips from colliding in the cache."""
+    return ((cells + m.loops.lanes - 1) // m.loops.lanes | 1) * m.loops.slot_bytes
 
 
 cdef inline bint is_dense(const Map* m) noexcept nogil:
@@ -88,11 +94,11 @@ cdef inline bint is_dense(const Map* m) noexcept nogil:
             and (m.sizes[0] == 1 or m.strides[0] == m.sizes[1] * m.sizes[2] * m.itemsize))
 
 
-cdef inline Rows rows_of(const Map* m, const char* first, Py_ssize_t run, Py_ssize_t count,
+cdef inline Rows rows_of(const Map* m, const char* first, Py_ssize_t width, Py_ssize_t count,
                          Py_ssize_t stride) noexcept nogil:
     cdef Rows rows
-    rows.first, rows.run, rows.count, rows.stride = first, run, count, stride
-    rows.layers, rows.layer_stride, rows.ahead = 1, 0, 0
+    rows.first, rows.width, rows.count, rows.stride = first, width, count, stride
+    rows.layers, rows.layer_stride, rows.prefetch_offset = 1, 0, 0
     rows.origin, rows.end, rows.ranking = m.origin, m.end, m.loops.ranking
     return rows
 
@@ -111,28 +117,32 @@ cdef inline Block block_at(const Map* m, Py_ssize_t planes, Py_ssize_t index) no
     return block
 
 
-cdef inline Target target_of(const Map* m, const Output* output, const Level* level,
-                             const Block* block) noexcept nogil:
-    """Where a level of a block lies in the output, with a lane for each plane."""
-    cdef Py_ssize_t outer_stride = output.row_stride, offset
-    cdef Target target
-    target.lanes, target.gradient = block.planes, output.gradient
-    target.lane_stride = level.channel_stride * output.itemsize
-    target.bin_stride = (output.channels if output.channels_fastest else 1) * output.itemsize
+cdef inline Place place_of(const Map* m, const Result* result, const Level* level,
+                           const Block* block) noexcept nogil:
+    """Where a level of a block lies in the result, with a lane for each plane."""
+    cdef Py_ssize_t outer_stride = result.sample_stride, offset
+    cdef Place place
+    place.lanes = block.planes
+    place.lane_stride = level.channel_stride * result.itemsize
+    place.bin_stride = (result.channels if result.channels_fastest else 1) * result.itemsize
     if m.lanes_are_samples:
-        outer_stride, target.lane_stride = target.lane_stride, outer_stride
-    offset = (level.offset + level.offset_per_channel * output.channels) * output.itemsize
+        outer_stride, place.lane_stride = place.lane_stride, outer_stride
+    offset = (level.offset + level.offset_per_channel * result.channels) * result.itemsize
     if m.planes_reversed:
-        offset += (m.planes - 1) * target.lane_stride
-        target.lane_stride = -target.lane_stride
-    offset += block.outer * outer_stride + block.first_plane * target.lane_stride
-    target.first, target.ahead = output.first + offset, block.planes * target.lane_stride
-    return target
+        offset += (m.planes - 1) * place.lane_stride
+        place.lane_stride = -place.lane_stride
+    offset += block.outer * outer_stride + block.first_plane * place.lane_stride
+    place.first = result.first + offset
+    place.prefetch_offset = block.planes * place.lane_stride
+    return place
 
 
-cdef inline void store(const Map* m, const Output* output, const Target* target, const char* slots,
-                       Py_ssize_t pitch, const Bins* bins) noexcept nogil:
-    if m.loops.store_float32 and output.itemsize == sizeof(float):
-        m.loops.store_float32(target, slots, pitch, bins)
+cdef inline void deliver(const Map* m, const Result* result, const Place* place, const char* slots,
+                         Py_ssize_t pitch, const Bins* bins) noexcept nogil:
+    """Store finished bins or, for an argmax, route their gradients to the cells that won."""
+    if result.input_gradient:
+        m.loops.route(result.input_gradient, place, slots, pitch, bins)
+    elif m.loops.store_float32 and result.itemsize == sizeof(float):
+        m.loops.store_float32(place, slots, pitch, bins)
     else:
-        m.loops.store(target, slots, pitch, bins)
+        m.loops.store(place, slots, pitch, bins)

@@ -1,17 +1,15 @@
 """Describing arrays, and merging their rows."""
 
-from libc.stdint cimport uint16_t, uint32_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from sppool._native.arrays.bins cimport width_of
-from sppool._native.arrays.loops cimport MAX_FOLDED_ROWS, ceil_div, partial_bytes
+from sppool._native.arrays.loops cimport INTO_STRIP, MAX_FOLDED_ROWS, ceil_div, partial_bytes
 
 cnp.import_array()
 
 cdef enum:
     MAX_INTERLEAVED = 32             # cells from one pixel to the next
-    BYTES_PER_PLANAR_FOLD = 6 << 10  # less than LEAST_AHEAD, so that its prefetch runs straight on
-    INFINITY_BITS = 0x7f800000       # of float32; those of a NaN are more
+    BYTES_PER_PLANAR_FOLD = 6 << 10  # less than LEAST_PREFETCH, so that prefetches run on
 cdef double FEWER_VECTORS = 0.8  # that repay lanes across the batch
 
 
@@ -112,52 +110,22 @@ cdef Map describe(Pooling pooling, cnp.ndarray x, const Loops* loops, Py_ssize_t
     return m
 
 
-cdef Output describe_output(Pooling pooling, const Map* m, cnp.ndarray rows,
-                            Py_ssize_t first_row) noexcept:
-    cdef Output output
-    output.channels = m.outer if m.lanes_are_samples else m.planes
-    output.itemsize, output.channels_fastest = cnp.PyArray_ITEMSIZE(rows), pooling.channels_fastest
-    output.row_stride = output.channels * pooling.bins * output.itemsize
-    output.first = cnp.PyArray_BYTES(rows) + first_row * output.row_stride
-    output.gradient = NULL
-    return output
-
-
-cdef inline uint32_t magnitude_at(cnp.ndarray rows, Py_ssize_t index) noexcept:
-    """The bits of a quick mean, which is float32 or bfloat16, as those of a positive float32."""
-    cdef uint32_t bits = 0
-    cdef uint16_t half = 0
-    if cnp.PyArray_ITEMSIZE(rows) == sizeof(half):
-        memcpy(&half, cnp.PyArray_BYTES(rows) + index * sizeof(half), sizeof(half))
-        bits = <uint32_t>half << 16
-    else:
-        memcpy(&bits, cnp.PyArray_BYTES(rows) + index * sizeof(bits), sizeof(bits))
-    return bits << 1 >> 1
-
-
-cdef bint has_overflowed(cnp.ndarray rows) noexcept:
-    """Whether any quick mean may have."""
-    cdef Py_ssize_t i
-    for i in range(cnp.PyArray_SIZE(rows)):
-        if magnitude_at(rows, i) >= INFINITY_BITS:
-            return True
-    return False
-
-
-cdef void mend_overflows(cnp.ndarray rows, cnp.ndarray precise) noexcept:
-    """Replace only the means that overflowed.
-
-    Idle lanes and padding can overflow too, and they must not change a bit of any other mean.
-    """
-    cdef Py_ssize_t i, size = cnp.PyArray_ITEMSIZE(rows)
-    for i in range(cnp.PyArray_SIZE(rows)):
-        if magnitude_at(rows, i) >= INFINITY_BITS >= magnitude_at(precise, i):
-            memcpy(cnp.PyArray_BYTES(rows) + i * size, cnp.PyArray_BYTES(precise) + i * size, size)
+cdef Result describe_result(Pooling pooling, const Map* m, cnp.ndarray array,
+                            Py_ssize_t first_sample) noexcept:
+    cdef Result result
+    result.channels = m.outer if m.lanes_are_samples else m.planes
+    result.itemsize = cnp.PyArray_ITEMSIZE(array)
+    result.channels_fastest = pooling.channels_fastest
+    result.sample_stride = result.channels * pooling.bins * result.itemsize
+    result.first = cnp.PyArray_BYTES(array) + first_sample * result.sample_stride
+    result.input_gradient = NULL
+    return result
 
 
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil:
     m.loops.copy(buffer, rows, m.cell_stride, m.swapped)
-    cdef Rows plain = rows_of(m, buffer, rows.run, rows.layers * rows.count, rows.run * m.itemsize)
+    cdef Rows plain = rows_of(m, buffer, rows.width, rows.layers * rows.count,
+                              rows.width * m.itemsize)
     cdef char* spare = buffer + plain.count * plain.stride
     memset(spare, 0, WIDEST_VECTOR)  # or what it held might overflow in unused lanes
     plain.end = spare + WIDEST_VECTOR
@@ -181,7 +149,7 @@ cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, 
     # A few rows at a time, so that they stay in cache and no sum overflows. Each fold prefetches
     # for the next.
     cdef Rows few
-    cdef Py_ssize_t row_bytes = rows.run * m.itemsize, most = rows.count * rows.layers
+    cdef Py_ssize_t row_bytes = rows.width * m.itemsize, most = rows.count * rows.layers
     cdef Py_ssize_t most_layers = rows.layers, row, layer = 0
     cdef Py_ssize_t most_bytes = BYTES_PER_PLANAR_FOLD if m.memory == PLANAR else BYTES_PER_FOLD
     if most > MAX_FOLDED_ROWS or most * row_bytes > most_bytes:
@@ -189,7 +157,8 @@ cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, 
         most = 1 if m.staged else 2 * partial_bytes(m.loops) // m.itemsize
         most = min(max(most_bytes // row_bytes, most), MAX_FOLDED_ROWS)
         most_layers = max(most // rows.count, 1)
-    elif rows.ahead:  # copying `rows`, which has just been written, would stall a short fold
+    elif rows.prefetch_offset:
+        # Copying `rows`, which has just been written, would stall a short fold.
         fold_once(m, to, pitch, rows, fresh, staging)
         return
     few = rows[0]
@@ -201,18 +170,18 @@ cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, 
             few.count = min(most, rows.count - row)
             row += most
             if row >= rows.count and layer + most_layers < rows.layers:
-                few.ahead = most_layers * rows.layer_stride - (row - most) * rows.stride
-            elif row >= rows.count and rows.ahead:
-                few.ahead = rows.first - few.first + rows.ahead
+                few.prefetch_offset = most_layers * rows.layer_stride - (row - most) * rows.stride
+            elif row >= rows.count and rows.prefetch_offset:
+                few.prefetch_offset = rows.first - few.first + rows.prefetch_offset
             else:
-                few.ahead = max(few.count * rows.stride, LEAST_AHEAD)
+                few.prefetch_offset = max(few.count * rows.stride, LEAST_PREFETCH)
             fold_once(m, to, pitch, &few, fresh, staging)
             fresh = False
         layer += most_layers
 
 
 cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows, const Span* span,
-                    Py_ssize_t pixel_cells, char* strip, bint fresh, char* staging) noexcept nogil:
+                    Py_ssize_t pixel_cells, char* strip, char* staging) noexcept nogil:
     cdef Py_ssize_t z, width = span.width, depth = width_of(layers), height = width_of(rows)
     # The last pixel ends at its last channel.
     cdef Py_ssize_t unused = pixel_cells - m.planes if pixel_cells > 1 else 0
@@ -224,7 +193,7 @@ cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows,
             cells = rows_of(m, first + z * m.strides[0], span.wrap * pixel_cells - unused,
                             span.width // span.wrap, span.wrap * m.strides[2])
             cells.layers, cells.layer_stride = height, m.strides[1]
-            fold_rows(m, strip, 0, &cells, fresh and z == 0, staging)
+            fold_rows(m, strip, INTO_STRIP, &cells, z == 0, staging)
         width %= span.wrap
         first += (span.width - width) * m.strides[2]
         strip += span.wrap * pixel_cells * partial_bytes(m.loops)
@@ -233,5 +202,5 @@ cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows,
                         m.strides[1] if m.sizes[1] > 1 else width * m.strides[2])
         cells.layers, cells.layer_stride = depth, m.strides[0]
         if depth > 1:
-            cells.ahead = height * m.strides[1]
-        fold_rows(m, strip, 0, &cells, fresh, staging)
+            cells.prefetch_offset = height * m.strides[1]
+        fold_rows(m, strip, INTO_STRIP, &cells, True, staging)

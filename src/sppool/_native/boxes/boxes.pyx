@@ -7,12 +7,12 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 from libcpp.vector cimport vector
 
-from sppool._native.arrays.bins cimport Edges, Extent, Pooling, Ruler, lay_ruler, new_edges, width_of
-from sppool._native.arrays.loops cimport PRECISE, QUICK, Loops, ceil_div, find_loops
-from sppool._native.arrays.maps cimport (Map, Output, describe, describe_output, has_overflowed, length_of,
-                                  mend_overflows)
-from sppool._native.calls.plans cimport POOLING, Plan, make_plan, pooling_job
-from sppool._native.threads.schedule cimport Job, Queue, new_queue
+from sppool._native.arrays.bins cimport Edges, Pooling, Ruler, lay_ruler, new_edges, width_of
+from sppool._native.arrays.loops cimport PRECISE, QUICK, Extent, Loops, ceil_div, find_loops
+from sppool._native.arrays.maps cimport Map, Result, describe, describe_result, length_of
+from sppool._native.calls cimport POOLING, has_overflowed, make_plan, mend_overflows
+from sppool._native.engine cimport Plan
+from sppool._native.threads cimport Job, Queue, new_queue
 from sppool._native.boxes.tables cimport Box, Boxes, Choice, choose_tables, extents_of, table_job
 
 cnp.import_array()
@@ -90,22 +90,23 @@ cdef Boxes lay_boxes(Pooling pooling, cnp.ndarray x, const int64_t* corners,
 
 
 cdef int add_crops(Queue queue, Boxes boxes, const Map* m, cnp.ndarray rows) except -1:
-    cdef Edges edges = new_edges(boxes.pooling)
+    cdef Edges edges
     cdef Py_ssize_t box, axis, i
     cdef const Extent* side
     cdef int64_t first
-    cdef Output output
+    cdef Result result
     cdef Plan plan
     for box in range(<Py_ssize_t>boxes.each.size()):
+        edges = new_edges(boxes.pooling)
         for axis in range(2):
             side, first = extents_of(boxes, box, axis), boxes.each[box].first_cells[axis]
             for i in range(boxes.per_side[axis]):
-                edges.along(0, 1 + axis)[i] = Extent(first + side[i].start, first + side[i].stop)
+                (<Extent*>edges.levels[0].extents[1 + axis])[i] = Extent(
+                    first + side[i].start, first + side[i].stop)
         plan = make_plan(boxes.pooling, m, edges, POOLING)
-        output = describe_output(boxes.pooling, m, rows, boxes.numbers[box])
-        if plan.rows is not None:  # it skips empty bins, where a program stores its slot of zeros
-            memset(output.first, 0, output.row_stride)
-        queue.add(pooling_job(boxes.pooling, plan, m, &output))
+        result = describe_result(boxes.pooling, m, rows, boxes.numbers[box])
+        memset(result.first, 0, result.sample_stride)  # by_axis skips empty bins
+        queue.add(plan.job_for(boxes.pooling, m, &result))
     return 0
 
 
@@ -137,10 +138,10 @@ cdef class BoxCall:
             quick_choice = choose_tables(boxes, &quick_map)
             if quick_choice.work / self.quick.lanes <= choice.work / self.precise.lanes:
                 m, choice = quick_map, quick_choice
-        cdef Output output = describe_output(self.pooling, &m, self.rows, 0)
+        cdef Result result = describe_result(self.pooling, &m, self.rows, 0)
         cdef Job job = None
         if choice.work / m.loops.lanes < limit:
-            job = table_job(boxes, choice, &m, &output)
+            job = table_job(boxes, choice, &m, &result)
         if job is not None:
             self.queue.add(job)
         return job is not None

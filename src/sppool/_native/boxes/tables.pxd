@@ -8,9 +8,10 @@
 from libc.stdint cimport int64_t
 from libcpp.vector cimport vector
 
-from sppool._native.arrays.bins cimport Extent, Pooling
-from sppool._native.arrays.maps cimport Map, Output
-from sppool._native.threads.schedule cimport Job
+from sppool._native.arrays.bins cimport Pooling
+from sppool._native.arrays.loops cimport Extent
+from sppool._native.arrays.maps cimport Map, Result
+from sppool._native.threads cimport Job
 
 
 # Axis 0 is H, and axis 1 is W. A side is the bins of all levels along one axis of a box, counted
@@ -44,7 +45,7 @@ cdef struct Choice:
 
 cdef Choice choose_tables(Boxes boxes, const Map* m) noexcept
 # None if it would ask too much of memory.
-cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* output)
+cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Result* result)
 
 
 cdef inline const Extent* extents_of(Boxes boxes, Py_ssize_t box, int axis) noexcept nogil:

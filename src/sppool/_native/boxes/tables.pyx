@@ -6,9 +6,9 @@ from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memset
 
 from sppool._native.arrays.bins cimport Level, widest, width_of
-from sppool._native.arrays.loops cimport Bins, Planes, Rows, Taps, Target, ceil_div
-from sppool._native.arrays.maps cimport (PLANAR, Block, block_at, count_blocks, rows_of, stage,
-                                  staging_bytes, store, target_of)
+from sppool._native.arrays.loops cimport Bins, Extent, Planes, Rows, Taps, Place, ceil_div
+from sppool._native.arrays.maps cimport (PLANAR, Block, block_at, count_blocks, deliver, place_of,
+                                         rows_of, stage, staging_bytes)
 
 cdef enum:
     MAX_DOUBLINGS = 4
@@ -139,7 +139,7 @@ cdef class TableJob(Job):
 
     cdef Boxes boxes
     cdef Map map
-    cdef Output output
+    cdef Result result
     cdef int doublings
     cdef Py_ssize_t width, cells, table_bytes, bins_at, zero_at, portions
     cdef vector[uint32_t] offsets, bin_slots
@@ -211,7 +211,7 @@ cdef class TableJob(Job):
         cdef Planes planes = Planes(block.planes, m.plane_stride, m.plane_stride, NULL, height)
         cdef Rows rows = rows_of(m, first, self.width, height, m.strides[1])
         if m.memory == PLANAR and not m.staged:
-            rows.ahead = m.loops.lanes * m.plane_stride
+            rows.prefetch_offset = m.loops.lanes * m.plane_stride
             m.loops.gather(table, 0, &rows, &planes)
             return
         for _ in range(height):
@@ -255,7 +255,7 @@ cdef class TableJob(Job):
         cdef const Level* level
         cdef const Listed* listed
         cdef Taps[2] taps
-        cdef Target target
+        cdef Place place
         cdef Bins bins
         cdef bint nests
         block.outer = self.boxes.numbers[box]
@@ -271,10 +271,11 @@ cdef class TableJob(Job):
             start = 0 if nests else corner
             m.loops.merge_taps(tables + self.bin_slots[level.first_bin], tables + start,
                                self.zero_at - start, &taps[0], &taps[1], own.overhangs)
-            target = target_of(m, &self.output, level, &block)
-            target.ahead = (self.boxes.numbers[next_box] - block.outer) * self.output.row_stride
+            place = place_of(m, &self.result, level, &block)
+            place.prefetch_offset = self.result.sample_stride * (
+                self.boxes.numbers[next_box] - block.outer)
             bins = Bins(&self.bin_slots[level.first_bin], NULL, level.bins)
-            store(m, &self.output, &target, tables, 0, &bins)
+            deliver(m, &self.result, &place, tables, 0, &bins)
 
     cdef void run(self, Py_ssize_t first, Py_ssize_t last, char* tables) noexcept nogil:
         cdef Py_ssize_t index, box, start, stop, count = self.boxes.each.size()
@@ -289,20 +290,20 @@ cdef class TableJob(Job):
             for box in range(start, stop):
                 self.pool_box(block, box, min(box + 1, count - 1), tables)
 
-    cdef int split(self, double most_work) except -1:
+    cdef Job split(self, double most_work):
         # Each portion builds the tables again, so it should have at least as much else to do.
         cdef double building = WORK_PER_ENTRY * self.bins_at / self.map.loops.slot_bytes
         cdef double most = self.work_per_task / (2 * building)
         self.portions = <Py_ssize_t>max(min(self.work_per_task / most_work + 1, most), 1)
         self.tasks *= self.portions
         self.work_per_task /= self.portions
-        return 0
+        return None
 
 
-cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Output* output):
+cdef Job table_job(Boxes boxes, Choice choice, const Map* m, const Result* result):
     cdef TableJob job = TableJob.__new__(TableJob)
     cdef Py_ssize_t i, slot_bytes = m.loops.slot_bytes, bins = boxes.pooling.bins
-    job.boxes, job.map, job.output, job.doublings = boxes, m[0], output[0], choice.doublings
+    job.boxes, job.map, job.result, job.doublings = boxes, m[0], result[0], choice.doublings
     # The tables always have rows along W, so undo the Map's sorting of axes.
     for i in range(3):
         job.map.axes[i], job.map.sizes[m.axes[i]] = i, m.sizes[i]

@@ -1,13 +1,10 @@
-"""Looks at users' arrays that numpy would make slow: the rectangles of a mask, and overlaps."""
+# Looks at users' arrays that numpy would make slow: the rectangles of a mask, and overlaps.
 
-cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp
 from libcpp.algorithm cimport sort
 from libcpp.pair cimport pair
 from libcpp.vector cimport vector
-
-cnp.import_array()
 
 cdef enum:
     BYTES_AT_ONCE = 1 << 12

@@ -4,12 +4,12 @@ cdef class Job:
     cdef Py_ssize_t tasks, scratch_bytes
     cdef double work_per_task  # rough nanoseconds, which steer threads and never a result
     cdef Py_ssize_t nbytes     # roughly the memory that it keeps alive
-    cdef Job follower          # runs once all jobs that were queued with this one are done
 
     # Runs tasks from `first` up to `last`. The scratch starts a cache line.
     cdef void run(self, Py_ssize_t first, Py_ssize_t last, char* scratch) noexcept nogil
-    # Called if a task is more work than `most_work`. The job may then cut its tasks smaller.
-    cdef int split(self, double most_work) except -1
+    # Called if a task is more work than `most_work`. The job may then cut its tasks smaller,
+    # and may return a job that must run once all of those are done.
+    cdef Job split(self, double most_work)
 
 
 cdef class Queue:

@@ -1,15 +1,13 @@
-"""Running jobs: in rounds, between which Ctrl-C is seen, of equal shares of their work."""
+# Running jobs. Their work is cut into equal shares, which the threads take in turn. Between rounds
+# of shares, Ctrl-C is seen.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
-from cython.parallel cimport prange, threadid
 from libc.math cimport ceil
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, malloc
 from libcpp.vector cimport vector
-
-from sppool._native.threads.team cimport choose_team, judge_team, lead, narrow_team, note_finished, now
 
 
 cdef extern from "<fenv.h>" nogil:
@@ -31,10 +29,10 @@ cdef double WORK_PER_ROUND = 10e6  # for each member
 cdef double MAX_WORK_PER_TASK = 25e6
 cdef double WORK_PER_SHARE = 50e3
 
-cdef list runs = None
+cdef object runs = None
 
 
-def record(list log):
+def record_runs(log):
     """See hook.py."""
     global runs
     runs = log
@@ -45,8 +43,8 @@ cdef class Job:
     cdef void run(self, Py_ssize_t first, Py_ssize_t last, char* scratch) noexcept nogil:
         pass
 
-    cdef int split(self, double most_work) except -1:
-        return 0
+    cdef Job split(self, double most_work):
+        return None
 
 
 @cython.final
@@ -81,20 +79,12 @@ cdef struct Round:
     const Entry* entries
     Py_ssize_t count
     Py_ssize_t first_share, shares
+    atomic[Py_ssize_t] shares_taken
     double work_per_share
     int team, members_seen
     char* scratch  # for each member, a Tally and then its scratch
     Py_ssize_t scratch_pitch
     fenv_t rounding  # the caller's, which may flush denormals
-
-
-cdef extern from * nogil:
-    """
-    #ifndef _OPENMP
-    #define omp_get_num_threads() 1
-    #endif
-    """
-    int omp_get_num_threads()
 
 
 cdef inline Py_ssize_t task_at(const Entry* entry, double work) noexcept nogil:
@@ -129,26 +119,20 @@ cdef inline Tally* tally_of(const Round* round, int member) noexcept nogil:
     return <Tally*>(round.scratch + member * round.scratch_pitch)
 
 
-cdef void run_as_member(Round* round, Py_ssize_t share, int member) noexcept nogil:
+cdef void run_as_member(void* argument, int member) noexcept nogil:
+    cdef Round* round = <Round*>argument
     cdef Tally* tally = tally_of(round, member)
     cdef double began = now()
     cdef fenv_t own
     fegetenv(&own)
     fesetenv(&round.rounding)
-    tally.work += run_shares(round, share, share + 1, <char*>tally + APART)
-    tally.overflowed |= fetestexcept(FE_OVERFLOW) != 0
+    cdef Py_ssize_t share = round.first_share + round.shares_taken.fetch_add(1)
+    while share < round.first_share + round.shares:
+        tally.work += run_shares(round, share, share + 1, <char*>tally + APART)
+        share = round.first_share + round.shares_taken.fetch_add(1)
+    tally.overflowed = fetestexcept(FE_OVERFLOW) != 0
     fesetenv(&own)
-    tally.seconds += now() - began
-    if share == round.first_share:
-        round.members_seen = omp_get_num_threads()
-
-
-cdef void run_as_team(void* argument) noexcept nogil:
-    cdef Round* round = <Round*>argument
-    cdef Py_ssize_t share
-    for share in prange(round.first_share, round.first_share + round.shares, schedule="dynamic",
-                        num_threads=round.team):
-        run_as_member(round, share, threadid())
+    tally.seconds = now() - began
 
 
 cdef bint run_round(Round* round) noexcept nogil:
@@ -162,8 +146,10 @@ cdef bint run_round(Round* round) noexcept nogil:
         for member in range(round.team):
             tally_of(round, member)[0] = Tally(0, 0, False)
         fegetenv(&round.rounding)
+        round.shares_taken.store(0)
         began = now()
-    if round.team == 1 or not lead(round.team, run_as_team, round):
+        round.members_seen = run_team(round.team, run_as_member, round)
+    if round.team == 1 or round.members_seen == 0:
         run_shares(round, round.first_share, round.first_share + round.shares, round.scratch)
         return fetestexcept(FE_OVERFLOW) != 0
 
@@ -215,7 +201,7 @@ cdef bint run_jobs(list jobs, int team) except -1:
         with nogil:
             overflowed |= run_round(&round)
     if runs is not None:
-        runs.append((round.members_seen, work, largest_task, now() - began))
+        runs.append((max(round.members_seen, 1), work, largest_task, now() - began))
     return overflowed
 
 
@@ -234,19 +220,17 @@ cdef class Queue:
             return 0
         cdef double work = total_work(self.jobs), most_work = MAX_WORK_PER_TASK
         cdef int team = choose_team(work, self.threads)
-        cdef list followers = None
+        cdef list afterwards = None
         cdef Job job
         if team > 1:
             most_work = min(most_work, work / team / TASKS_PER_MEMBER)
         for job in self.jobs:
-            if job.work_per_task > most_work:
-                job.split(most_work)
-            if job.follower is not None:
-                followers = followers or []
-                followers.append(job.follower)
+            if job.work_per_task > most_work and (rest := job.split(most_work)) is not None:
+                afterwards = afterwards or []
+                afterwards.append(rest)
         self.overflowed |= run_jobs(self.jobs, team)
-        if followers:
-            self.overflowed |= run_jobs(followers, narrow_team(team, total_work(followers)))
+        if afterwards:
+            self.overflowed |= run_jobs(afterwards, team_or_one(team, total_work(afterwards)))
         note_finished(work)
         self.jobs.clear()
         self.nbytes = 0

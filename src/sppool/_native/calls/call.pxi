@@ -1,0 +1,117 @@
+# A prepared call: checked options, and the bins of every size that its arrays have. It holds no
+# array of maps, so it serves any others of the same shapes and dtype, forwards and backwards.
+
+cimport cython
+from cpython.ref cimport Py_INCREF
+
+from sppool._native.arrays.loops cimport ARGMAX, PRECISE, QUICK, WIDE_ARGMAX, Extent, find_loops
+from sppool._native.arrays.maps cimport Result, describe, describe_result, length_of
+from sppool._native.threads cimport Queue, new_queue
+
+cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    cnp.ndarray new_array "PyArray_Empty" (int, cnp.npy_intp*, cnp.dtype, int fortran)
+
+cdef double MAX_ARGMAX_CELLS = 2e9  # for 32-bit indices
+
+
+@cython.final
+cdef class Call:
+    cdef readonly object pyramid
+    cdef readonly list axes          # for each spatial axis, a dict from sizes to Axis
+    cdef readonly cnp.ndarray crops  # None, or contiguous int64 shaped (samples, spatial axes, 2)
+    cdef readonly tuple shape        # of the result
+    cdef readonly cnp.dtype dtype
+    cdef readonly bint is_list
+    cdef Pooling pooling
+
+    def __init__(self, pyramid, list axes, cnp.ndarray crops, tuple shape, cnp.dtype dtype,
+                 bint is_list=False):
+        self.pyramid, self.pooling, self.axes, self.crops = pyramid, pyramid.pooling, axes, crops
+        self.shape, self.dtype, self.is_list = shape, dtype, is_list
+
+    def pool(self, list arrays, cnp.ndarray result, threads):
+        """Fill and return the contiguous `result`, or a new array if that is None."""
+        if result is None:
+            result = self.new_result()
+        if self.run(POOLING, arrays, result, None, threads, True) and has_overflowed(result):
+            precise = result.copy()
+            self.run(POOLING, arrays, precise, None, threads, False)
+            mend_overflows(result, precise)
+        return result
+
+    def route(self, list arrays, cnp.ndarray grad, list gradients, threads):
+        """Add the gradient of each maximum to the cell that won it.
+
+        The `gradients` are dense, and each cell has the same index in its array and its gradient.
+        """
+        self.run(ROUTING, arrays, grad, gradients, threads, False)
+
+    def spread(self, cnp.ndarray grad, list gradients, threads):
+        """Add an equal part of the gradient of each mean to each of its cells."""
+        # A cell adds up only the few bins that hold it, so quick sums serve.
+        self.run(SPREADING, gradients, grad, None, threads, True)
+
+    cdef cnp.ndarray new_result(self):
+        cdef cnp.npy_intp[2] dimensions
+        cdef Py_ssize_t axis
+        for axis in range(len(self.shape)):
+            dimensions[axis] = self.shape[axis]
+        Py_INCREF(self.dtype)  # numpy takes this reference
+        return new_array(len(self.shape), dimensions, self.dtype, False)
+
+    cdef const Loops* loops_for(self, Purpose purpose, cnp.ndarray x, bint quick) except NULL:
+        cdef const char* reduction = self.pooling.reduction
+        if purpose == ROUTING:
+            return find_loops(reduction, x,
+                              ARGMAX if cnp.PyArray_SIZE(x) <= MAX_ARGMAX_CELLS else WIDE_ARGMAX)
+        if purpose == SPREADING:
+            reduction = b"mean"
+        cdef const Loops* loops = find_loops(reduction, x, QUICK) if quick else NULL
+        return loops if loops else find_loops(reduction, x, PRECISE)
+
+    cdef bint run(self, Purpose purpose, list arrays, cnp.ndarray array_of_bins, list gradients,
+                  threads, bint quick) except -1:
+        """Queue a job for each array or, with crops, each sample. Say if a quick sum overflowed."""
+        cdef Queue queue = new_queue(threads)
+        cdef const Extent* crop = NULL
+        cdef const Loops* loops
+        cdef Py_ssize_t index, sample, samples, step, first_sample = 0
+        cdef bint was_quick = False
+        cdef cnp.ndarray x
+        cdef Result result
+        cdef Plan plan
+        cdef Map m
+        for index in range(len(arrays)):
+            x = arrays[index]
+            loops, samples = self.loops_for(purpose, x, quick), length_of(self.pooling, x, 0)
+            if cnp.PyArray_SIZE(x) == 0:
+                continue
+            step = samples if self.crops is None else 1
+            for sample in range(samples // step):
+                if self.crops is not None:
+                    crop = (<const Extent*>cnp.PyArray_DATA(self.crops)
+                            + first_sample * self.pooling.ndim)
+                m = describe(self.pooling, x, loops, sample if crop else -1, crop)
+                plan = find_plan(self.pooling, &m, self.axes, purpose)
+                if plan is None:
+                    m = describe(self.pooling, x, self.loops_for(purpose, x, False),
+                                 sample if crop else -1, crop)
+                    plan = find_plan(self.pooling, &m, self.axes, purpose)
+                was_quick |= m.loops.quick
+                result = describe_result(self.pooling, &m, array_of_bins, first_sample)
+                if gradients is not None:
+                    result.input_gradient = cnp.PyArray_BYTES(gradients[index])
+                queue.add(plan.job_for(self.pooling, &m, &result))
+                first_sample += step
+        queue.run()
+        return queue.overflowed and was_quick
+
+
+def round_gradient(cnp.ndarray gradient, cnp.ndarray rounded):
+    """Round float32 to float16 or bfloat16. Both arrays are dense, and laid out alike."""
+    cdef const Loops* loops = find_loops(b"max", rounded, PRECISE)
+    cdef Py_ssize_t count = cnp.PyArray_SIZE(gradient)
+    with nogil:
+        loops.round(cnp.PyArray_BYTES(rounded), cnp.PyArray_BYTES(gradient), count)

@@ -1,0 +1,114 @@
+# Choosing a walk, having its engine plan it, and finding that plan again.
+
+from libc.math cimport INFINITY
+
+from sppool._native.arrays.bins cimport add_cuts, largest_bin, lay_edges
+from sppool._native.arrays.loops cimport Loops
+from sppool._native.arrays.maps cimport PLANAR
+from sppool._native.by_axis cimport plan_axis_spread, plan_by_axis
+from sppool._native.lanes cimport COUNTED_OUTER, can_walk, plan_lane_spread, plan_lanes
+
+cdef enum:
+    # These bound the slots of the lanes engine, and so its scratch memory.
+    MAX_LANE_BINS = 1 << 13
+    MAX_LANE_PIECES = 1 << 14
+    MAX_LANE_MERGES = 1 << 17
+    ALL_WALKS = -1
+
+cdef int allowed_walks = ALL_WALKS
+cdef object chosen_walks = None
+
+
+def force_walks(int allowed, log):
+    """See hook.py."""
+    global allowed_walks, chosen_walks
+    allowed_walks, chosen_walks = allowed, log
+
+
+cdef Walk choose_walk(Pooling pooling, const Map* m, Edges edges, const Cuts* cuts) noexcept:
+    if (pooling.bins > MAX_LANE_BINS or count_pieces(cuts) > MAX_LANE_PIECES
+            or count_merges(edges, cuts) > MAX_LANE_MERGES):
+        return BY_AXIS
+    # A lanes plan grows with the bins. The first call at a size must not take far longer than
+    # the next.
+    cdef double planning = NANOSECONDS_TO_PLAN_A_SLOT * (count_merges(edges, cuts) + pooling.bins)
+    cdef double cost, least = INFINITY
+    cdef Walk walk, best = BY_AXIS
+    cdef Effort effort
+    for number in range(BY_AXIS + 1):
+        walk = <Walk>number
+        if allowed_walks & 1 << walk and (walk == BY_AXIS or can_walk(walk, m, cuts)):
+            effort = effort_of(walk, pooling, m, edges, cuts)
+            cost = nanoseconds(&effort) * min(m.outer, COUNTED_OUTER)
+            if walk != BY_AXIS:
+                cost = max(cost, planning - FREE_PLANNING)
+            if cost < least:
+                best, least = walk, cost
+    return best
+
+
+cdef Plan make_plan(Pooling pooling, const Map* m, Edges edges, Purpose purpose):
+    """None if the loops have quick sums, and those would not be accurate here."""
+    cdef bint has_limits = m.loops.quick and purpose == POOLING
+    cdef Cuts cuts
+    edges.orient(m.axes)
+    for grid in edges.levels:
+        if has_limits and largest_bin(&grid) > m.loops.most_cells:
+            return None
+        add_cuts(&cuts, &grid)
+
+    cdef Walk walk = choose_walk(pooling, m, edges, &cuts)
+    cdef Plan plan
+    if walk == BY_AXIS:
+        plan = plan_axis_spread(edges) if purpose == SPREADING else plan_by_axis(pooling, m, edges)
+    elif purpose == SPREADING:
+        plan = plan_lane_spread(pooling, m, edges, &cuts)
+    else:
+        plan = plan_lanes(walk, pooling, m, edges, &cuts)
+    if has_limits and plan.depth > m.loops.most_depth:
+        return None
+    cdef Effort effort = effort_of(walk, pooling, m, edges, &cuts)
+    plan.work_per_plane = nanoseconds(&effort) / m.planes
+    if purpose != POOLING:  # a gradient also writes every cell
+        plan.work_per_plane *= 2
+    if chosen_walks is not None:
+        chosen_walks.append((walk, effort))
+    return plan
+
+
+# All that a plan depends on.
+cdef struct PlanKey:
+    const void* axes[3]
+    const Loops* loops
+    Py_ssize_t planes, outer, pixel_stride
+    char slowest_axes[2]
+    char memory, purpose, swapped, adjacent, across_samples
+
+
+cdef Plan find_plan(Pooling pooling, const Map* m, list axes, Purpose purpose):
+    """Like make_plan. `axes` has a dict from sizes to Axis for each spatial axis."""
+    cdef PlanKey key
+    cdef Py_ssize_t[3] sizes
+    cdef int axis
+    memset(&key, 0, sizeof(key))
+    for axis in range(3):
+        sizes[m.axes[axis]] = m.sizes[axis]
+    for axis in range(pooling.ndim):
+        laid = (<dict>axes[axis])[sizes[3 - pooling.ndim + axis]]
+        key.axes[axis] = <void*>laid
+    key.loops, key.planes, key.outer = m.loops, m.planes, min(m.outer, COUNTED_OUTER)
+    key.pixel_stride = 0 if m.memory == PLANAR else m.strides[2]
+    key.slowest_axes, key.memory, key.purpose = [m.axes[0], m.axes[1]], m.memory, purpose
+    key.swapped, key.adjacent = m.swapped, m.cell_stride == m.itemsize
+    key.across_samples = m.lanes_are_samples
+    cdef bytes packed = PyBytes_FromStringAndSize(<char*>&key, sizeof(key))
+    cdef tuple entry = recall(packed)
+    cdef Plan plan
+    if entry is None:
+        # The entry keeps the axes alive, since their addresses are in its key.
+        used = tuple([<object>key.axes[axis] for axis in range(pooling.ndim)])
+        plan = make_plan(pooling, m, lay_edges(pooling, used), purpose)
+        entry = plan, used
+        remember(packed, entry, sum([each.nbytes for each in used])
+                 + (256 if plan is None else plan.nbytes))
+    return entry[0]

@@ -1,0 +1,202 @@
+# The walks. Each reads a block of planes once, and fills `slots`, row-major, for its first vector
+# of planes. Each further vector has its slots a program's pitch further on.
+
+from sppool._native.arrays.loops cimport Planes, Rows, partial_bytes
+from sppool._native.arrays.maps cimport (LEAST_PREFETCH, Block, fold_rows, fold_span, is_dense,
+                                         rows_of, stage, staging_bytes, strip_pitch)
+
+cdef enum:
+    CACHED_BYTES = 1 << 18  # prefetching an array smaller than this only costs
+    MAX_STRIP_BYTES = 128 << 10
+
+
+cdef void walk_bands(const Map* m, LanePlan plan, const Block* block, char* slots,
+                     char* staging) noexcept nogil:
+    """Merge the rows of each band, and transpose them: a slot for each column of a band."""
+    cdef const Cuts* cuts = &plan.cuts
+    cdef Py_ssize_t plane, axis, z, bands = pieces_along(cuts, 1), width = length_along(cuts, 2)
+    cdef Py_ssize_t depth = length_along(cuts, 0), height = length_along(cuts, 1)
+    cdef const char* first = block.data
+    for axis in range(3):
+        first += cuts.along[axis][0] * m.strides[axis]
+    cdef Planes planes = Planes(count=block.planes, stride=m.plane_stride, bytes=m.plane_stride,
+                                heights=plan.band_heights.data(), bands=bands)
+    cdef Rows rows = rows_of(m, first, width, height, m.strides[1])
+    rows.layers, rows.layer_stride = depth, m.strides[0]
+    if m.staged:
+        planes.stride = depth * height * width * m.itemsize
+        for plane in range(block.planes):
+            rows.first = first + plane * m.plane_stride
+            rows.end = stage(m, &rows, staging + plane * planes.stride).end
+        rows.first, rows.stride = staging, width * m.itemsize
+        rows.layer_stride = height * rows.stride
+    elif m.end - m.data > CACHED_BYTES:
+        rows.prefetch_offset = max(m.loops.lanes * m.plane_stride, LEAST_PREFETCH)
+
+    for z in range(pieces_along(cuts, 0)):
+        rows.layers = width_of(piece_at(cuts, 0, z))
+        if depth > 1:
+            planes.bytes = rows.layers * rows.layer_stride if is_dense(m) else 0
+        m.loops.gather(slots + z * bands * width * m.loops.slot_bytes, plan.program.pitch, &rows,
+                       &planes)
+        rows.first += rows.layers * rows.layer_stride
+        if rows.prefetch_offset:  # so that it goes on from where it stopped
+            rows.prefetch_offset += (m.loops.lanes - 1) * planes.bytes
+
+
+cdef void walk_sequences(const Map* m, LanePlan plan, const Block* block, char* slots,
+                         char* columns) noexcept nogil:
+    """Wrap each piece into lines of one vector, and treat those as the rows of a band."""
+    cdef const Loops* loops = m.loops
+    cdef const Cuts* cuts = &plan.cuts
+    cdef Py_ssize_t index, lines, rest, column_count
+    cdef const char* first = (block.data + cuts.along[0][0] * m.strides[0]
+                              + cuts.along[1][0] * m.strides[1])
+    cdef Planes whole_lines = Planes(block.planes, m.plane_stride, bytes=0, heights=&lines, bands=1)
+    cdef Planes last_line = Planes(block.planes, m.plane_stride, bytes=0, heights=NULL, bands=1)
+    cdef Extent piece
+    cdef Rows rows
+    for index in range(pieces_along(cuts, 2)):
+        piece = piece_at(cuts, 2, index)
+        lines, rest = width_of(piece) // loops.lanes, width_of(piece) % loops.lanes
+        rows = rows_of(m, first + piece.start * m.itemsize, loops.lanes, lines,
+                       loops.lanes * m.itemsize)
+        column_count = 0
+        if lines:
+            whole_lines.bytes = width_of(piece) * m.itemsize
+            # The prefetches run straight through the next block, as fast as all lanes are read.
+            rows.prefetch_offset = (loops.lanes * m.plane_stride
+                                    + (loops.lanes - 1) * (rows.first - first))
+            loops.gather(columns, 0, &rows, &whole_lines)
+            column_count = loops.lanes
+        if rest:
+            rows = rows_of(m, rows.first + lines * rows.stride, rest, 1, 0)
+            loops.gather(columns + column_count * loops.slot_bytes, 0, &rows, &last_line)
+            column_count += rest
+        loops.merge_columns(slots + index * loops.slot_bytes, columns, loops.slot_bytes,
+                            &column_count, 1)
+
+
+cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slots,
+                      Py_ssize_t first, Py_ssize_t last, char* staging) noexcept nogil:
+    """Fold the pixels of each piece, as if each were a row of channels. A part is a piece."""
+    cdef const Cuts* cuts = &plan.cuts
+    cdef Py_ssize_t piece, z, depth = 0, per_band = pieces_along(cuts, 2)
+    cdef Py_ssize_t band = first // per_band, x = first % per_band
+    cdef Rows pixels = rows_of(m, NULL, block.planes, 0, m.strides[2])
+    cdef Extent layers, rows
+    cdef const char* band_start = NULL
+    cdef const char* next_block = block.data + block.planes * m.plane_stride
+    if block.first_plane + block.planes == m.planes:
+        next_block += m.outer_stride - m.planes * m.plane_stride
+    pixels.layer_stride = m.strides[1]
+    for piece in range(first, last):
+        if x == 0 or piece == first:
+            locate_band(cuts, band, &layers, &rows)
+            band_start = block.data + layers.start * m.strides[0] + rows.start * m.strides[1]
+            depth, pixels.layers = width_of(layers), width_of(rows)
+        pixels.count = width_of(piece_at(cuts, 2, x))
+        for z in range(depth):
+            pixels.first = band_start + z * m.strides[0] + cuts.along[2][x] * m.strides[2]
+            # Prefetch what comes next: a layer, a piece, a band or a block.
+            if z + 1 < depth:
+                pixels.prefetch_offset = m.strides[0]
+            elif x + 1 < per_band:
+                pixels.prefetch_offset = pixels.count * m.strides[2] - z * m.strides[0]
+            elif band + 1 < pieces_along(cuts, 0) * pieces_along(cuts, 1):
+                pixels.prefetch_offset = band_start + pixels.layers * m.strides[1] - pixels.first
+            else:
+                pixels.prefetch_offset = next_block - pixels.first
+            fold_rows(m, slots + piece * m.loops.slot_bytes, plan.program.pitch, &pixels, z == 0,
+                      staging)
+        x += 1
+        if x == per_band:
+            band, x = band + 1, 0
+
+
+# How walk_strips uses its scratch: the strips of some parts, then one part's columns, then staging.
+cdef struct StripScratch:
+    Py_ssize_t pixel_cells, pitch
+    Py_ssize_t parts_at_once  # all are folded before any is transposed, to read a plane in order
+    Py_ssize_t columns_at, staging_at, nbytes
+
+
+cdef StripScratch lay_out_strips(const Map* m, LanePlan plan) noexcept nogil:
+    cdef StripScratch scratch
+    cdef Py_ssize_t strips_per_part = min(m.planes, m.loops.lanes)
+    scratch.pixel_cells = 1
+    if m.memory == INTERLEAVED:  # one strip holds whole pixels
+        scratch.pixel_cells, strips_per_part = m.strides[2] // m.itemsize, 1
+    cdef Py_ssize_t cells = plan.longest_strip * scratch.pixel_cells
+    scratch.pitch = strip_pitch(m, cells + m.loops.lanes)
+    scratch.parts_at_once = min(max(MAX_STRIP_BYTES // (strips_per_part * scratch.pitch), 1),
+                                count_parts(plan))
+    scratch.columns_at = scratch.parts_at_once * strips_per_part * scratch.pitch
+    scratch.staging_at = (scratch.columns_at
+                          + (plan.longest_strip + m.loops.lanes) * m.loops.slot_bytes)
+    scratch.nbytes = scratch.staging_at + staging_bytes(m, cells)
+    return scratch
+
+
+cdef void merge_strips(const Map* m, LanePlan plan, const Block* block, const Span* span,
+                       const char* strips, const StripScratch* layout, char* slots,
+                       char* columns) noexcept nogil:
+    """Turn the strips of one part into a slot for each of its pieces."""
+    cdef const Loops* loops = m.loops
+    cdef const Py_ssize_t* widths = &plan.piece_columns[span.first]
+    cdef Py_ssize_t vector
+    if m.memory == INTERLEAVED:  # a slot can be loaded at each pixel of the strip
+        for vector in range(ceil_div(block.planes, loops.lanes)):
+            loops.merge_columns(slots + vector * plan.program.pitch,
+                                strips + vector * loops.slot_bytes,
+                                layout.pixel_cells * partial_bytes(loops), widths, span.count)
+        return
+    cdef Planes planes = Planes(block.planes, layout.pitch, bytes=0, heights=NULL, bands=1)
+    cdef Rows rows = rows_of(m, strips, span.strip_width, 1, 0)
+    rows.end = columns
+    loops.regather(columns, 0, &rows, &planes)
+    loops.merge_columns(slots, columns, loops.slot_bytes, widths, span.count)
+
+
+cdef void walk_strips(const Map* m, LanePlan plan, const Block* block, char* slots,
+                      Py_ssize_t first, Py_ssize_t last, char* scratch) noexcept nogil:
+    """Fold rows into a strip for each plane, and merge along those. A part is a span of a band."""
+    cdef StripScratch layout = lay_out_strips(m, plan)
+    cdef Py_ssize_t strips = 1 if m.memory == INTERLEAVED else block.planes
+    cdef Py_ssize_t spans = plan.spans.size(), strip, part, band, piece, stop
+    cdef const Span* span
+    cdef Extent layers, rows
+    while first < last:
+        stop = min(first + layout.parts_at_once, last)
+        for strip in range(strips):
+            for part in range(first, stop):
+                band = part // spans if spans > 1 else part  # a division costs as much as a fold
+                locate_band(&plan.cuts, band, &layers, &rows)
+                fold_span(m, block.data + strip * m.plane_stride, layers, rows,
+                          &plan.spans[part - band * spans], layout.pixel_cells,
+                          scratch + ((part - first) * strips + strip) * layout.pitch,
+                          scratch + layout.staging_at)
+        for part in range(first, stop):
+            span = &plan.spans[part % spans]
+            piece = part // spans * pieces_along(&plan.cuts, 2) + span.first
+            merge_strips(m, plan, block, span, scratch + (part - first) * strips * layout.pitch,
+                         &layout, slots + piece * m.loops.slot_bytes, scratch + layout.columns_at)
+        first = stop
+
+
+cdef Py_ssize_t count_parts(LanePlan plan) noexcept nogil:
+    if plan.walk == PIXELS:
+        return <Py_ssize_t>count_pieces(&plan.cuts)
+    if plan.walk == STRIPS:
+        return pieces_along(&plan.cuts, 0) * pieces_along(&plan.cuts, 1) * plan.spans.size()
+    return 1
+
+
+cdef Py_ssize_t walk_scratch_bytes(const Map* m, LanePlan plan, Py_ssize_t planes) noexcept nogil:
+    if plan.walk == PIXELS:
+        return staging_bytes(m, planes)
+    if plan.walk == SEQUENCES:
+        return 2 * m.loops.lanes * m.loops.slot_bytes
+    if plan.walk == BANDS:
+        return staging_bytes(m, planes * <Py_ssize_t>count_cells(&plan.cuts))
+    return lay_out_strips(m, plan).nbytes
