@@ -33,16 +33,6 @@ def parse_levels(text: str) -> list[int | tuple[int, ...]]:
     return [grid if len(grid) > 1 else grid[0] for grid in grids]
 
 
-def check_levels_are_one_word(words: Sequence[str]) -> None:
-    for before, value, word in zip(["", *words], words, words[1:], strict=False):
-        follows_levels = before == "--levels" or value.startswith("--levels=")
-        if follows_levels and re.fullmatch(r"[\d,][\dxX×,]*", word):
-            raise ValueError(
-                f"{word!r} follows --levels as a word of its own, as the shell splits at spaces; "
-                f"write the levels as in 4,2,1, or quote them. For a file, write ./{word}"
-            )
-
-
 def expand_lists(words: Sequence[str]) -> list[str]:
     """Replace each @FILE with its lines."""
     expanded = []
@@ -125,7 +115,6 @@ def run(words: Sequence[str]) -> None:
     parser = make_parser()
     lists = [word[1:] for word in words if word.startswith("@")]
     words = list(map(guard_file_name, expand_lists(words)))
-    check_levels_are_one_word(words)
     known, rest = parser.parse_known_args(words)
     options = vars(known)
     for word in rest:  # files that follow an option

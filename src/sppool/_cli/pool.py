@@ -1,13 +1,11 @@
 """`sppool pool`: check every input, and then stream their rows to the output."""
 
-import collections
 import contextlib
 import math
 import os
 import sys
-import time
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,17 +14,14 @@ from sppool._arguments.checks import Array, thread_bound
 from sppool._calls import prepared
 from sppool._cli import sources
 from sppool._cli.files import FileError, about, is_same_file, is_standard_output, replacing
+from sppool._cli.report import by, describe_windows, show_progress
 from sppool._cli.sources import Header, Source
-from sppool._dtypes import Dtype, native
-from sppool._geometry import window_of
 from sppool._pyramid import Pyramid, get_pyramid, pyramid_for
 
 SAMPLE_SIZES = [(13, 13, 13), (10, 9, 55), (16, 38, 50)]
 SAMPLE_CHANNELS = 8
 MAX_NAMED_FAULTS = 100
-SECONDS_PER_UPDATE = 0.1
-
-Item = TypeVar("Item")
+OUTPUT_BYTES_AT_ONCE = 8 << 20
 
 
 class BadInputs(Exception):
@@ -91,7 +86,7 @@ def pool(
 
 def read_sizes(path: str, pyramid: Pyramid) -> Array:
     with about(path):
-        extents = sources.read_whole(Source(path))
+        extents = sources.read_array(Source(path), sources.read_header(Source(path)))
         if extents.ndim < 2 and extents.size % pyramid.layout.ndim:
             raise ValueError(
                 f"it has shape {extents.shape}; it needs (samples, {pyramid.layout.ndim})"
@@ -156,8 +151,10 @@ def check_inputs(
                         own, header, layout_named=layout_named, view=prepared.as_it_is
                     )
                 known[header] = own, layout.shape_of(header.shape)
-            checked.append(Input(source, header, *known[header]))
-    faults += find_odd_ones(checked)
+            new = Input(source, header, *known[header])
+            if checked:
+                check_like_first(new, checked[0])
+            checked.append(new)
     if not faults and extents is not None:
         faults = check_sizes(checked, layout_named, extents, sizes)
     if len(faults) > MAX_NAMED_FAULTS:
@@ -167,20 +164,10 @@ def check_inputs(
     return checked
 
 
-def find_odd_ones(checked: list[Input]) -> list[str]:
-    """All need the channels and dtype that most have."""
-    traits: list[tuple[int, Dtype]] = [(x.shape[1], native(x.header.dtype)) for x in checked]
-    if len(counts := collections.Counter(traits)) < 2:
-        return []
-    usual = counts.most_common(1)[0][0]
-    model = checked[traits.index(usual)]
-    faults: list[str] = []
-    for each, (channels, dtype) in zip(checked, traits, strict=True):
-        with noting(faults, each.source.name):
-            layout = each.pyramid.layout.name
-            prepared.check_same_channels(channels, "it", usual[0], model.source.name, layout)
-            prepared.check_same_dtype(dtype, "it", usual[1], model.source.name)
-    return faults
+def check_like_first(new: Input, first: Input) -> None:
+    layout, name = new.pyramid.layout.name, first.source.name
+    prepared.check_same_channels(new.shape[1], "it", first.shape[1], name, layout)
+    prepared.check_same_dtype(new.header.dtype, "it", first.header.dtype, name)
 
 
 def check_sizes(checked: list[Input], layout_named: bool, extents: Array, sizes: str) -> list[str]:
@@ -202,9 +189,12 @@ def pool_inputs(
     checked: list[Input], extents: Array | None, row_bytes: int, threads: int | None
 ) -> Iterator[Array]:
     row = 0
-    for source, header, pyramid, _ in show_progress(checked, "pooling"):
+    at_once = max(OUTPUT_BYTES_AT_ONCE // max(row_bytes, 1), 1)
+    for source, header, pyramid, shape in show_progress(checked, "pooling"):
         with about(source.name):
-            for x in sources.read_pieces(source, header, pyramid.layout, row_bytes):
+            whole, axis = sources.read_array(source, header), pyramid.layout.axes[0]
+            cuts = range(at_once, shape[0], at_once)
+            for x in np.split(whole, cuts, axis) if cuts else [whole]:
                 samples = pyramid.layout.shape_of(x.shape)[0]
                 own = None if extents is None else extents[row : row + samples]
                 yield call_spp(x, pyramid, own, threads)
@@ -223,21 +213,6 @@ def call_spp(x: Any, pyramid: Pyramid, sizes: Array | None, threads: int | None)
         sizes=sizes,
         threads=threads,
     )
-
-
-def show_progress(items: Sequence[Item], verb: str) -> Iterator[Item]:
-    if not sys.stderr.isatty():
-        yield from items
-        return
-    line, shown = "", -math.inf
-    try:
-        for done, item in enumerate(items):
-            if time.monotonic() - shown > SECONDS_PER_UPDATE:
-                line, shown = f"{verb}: {done:,} of {len(items):,}", time.monotonic()
-                print(f"\r{line}", end="", file=sys.stderr, flush=True)
-            yield item
-    finally:
-        print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
 
 
 def summarise(checked: list[Input], whole_maps: bool) -> list[str]:
@@ -266,20 +241,3 @@ def demonstrate(pyramid: Pyramid, threads: int | None) -> None:
         ]
     y = call_spp(maps, pyramid, None, threads)
     print(*report, f"output: {y.dtype} {y.shape}", sep="\n")
-
-
-def describe_windows(shape: tuple[int, ...], pyramid: Pyramid) -> list[str]:
-    lines = []
-    for grid in pyramid.grids:
-        windows = [window_of(*axis, pyramid.scheme) for axis in zip(shape, grid, strict=True)]
-        words = "adaptive bins"
-        if any(windows):  # an axis with fewer cells than bins has none
-            by_axis = [window or "---" for window in windows]
-            fields = zip(sppool.Window._fields, zip(*by_axis, strict=True), strict=True)
-            words = ", ".join(f"{name} {by(values)}" for name, values in fields)
-        lines.append(f"  {by(grid)} bins: {words}")
-    return lines
-
-
-def by(numbers: tuple[Any, ...]) -> str:
-    return "x".join(map(str, numbers))
