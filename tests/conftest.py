@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its checks
 
-if os.environ.get("CI"):
+if os.environ.get("SPPOOL_NO_SKIPS"):
     # A missing optional package must fail here, not skip.
     pytest.importorskip = importlib.import_module
 

@@ -70,7 +70,7 @@ def test_levels_as_people_type_them(cli, words, levels):
 
 @pytest.mark.parametrize("words", ["--levels 4, 2, 1", "--levels 4 2 1", "--levels=4 ,2"])
 def test_levels_that_the_shell_has_split(cli, words):
-    with pytest.raises(SystemExit, match="2.?: No such file"):
+    with pytest.raises(SystemExit, match=r"2.?: No such file"):
         cli("pool", "x.npy", *words.split())
 
 

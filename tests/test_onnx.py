@@ -42,7 +42,7 @@ def in_onnxruntime(model):
 
 
 def in_openvino(model):
-    if importlib.util.find_spec("openvino_telemetry") and not os.environ.get("CI"):
+    if importlib.util.find_spec("openvino_telemetry") and not os.environ.get("SPPOOL_NO_SKIPS"):
         pytest.skip("OpenVINO would report its use; uninstall openvino-telemetry")
     assert not importlib.util.find_spec("openvino_telemetry")
     core = pytest.importorskip("openvino").Core()

@@ -19,6 +19,7 @@ from sppool._native import hook
 from sppool._native.host import NO_QUOTA, cpu_quota
 
 needs_a_team = pytest.mark.skipif(sppool.info()["threads"] < 2, reason="needs two CPUs")
+needs_openmp = pytest.mark.skipif(not sppool.info()["openmp"], reason="needs OpenMP")
 LAST_CPU = max(os.sched_getaffinity(0)) if sys.platform == "linux" else 0
 
 
@@ -137,10 +138,11 @@ def pool(**options):
     import sppool
     assert sppool.spp(x, **options).all()
 
-def started_by(call):
-    before = len(os.listdir("/proc/self/task"))
-    call()
-    return len(os.listdir("/proc/self/task")) - before
+def team_of(call):
+    from sppool._native import hook
+    with hook.forced(resting=False) as report:
+        call()
+    return max(run.team for run in report.runs)
 
 def use_torch():
     import torch
@@ -170,22 +172,22 @@ def script(body, **environment):
         ("", {"OMP_THREAD_LIMIT": "1"}),
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", {}),
         (f"os.sched_setaffinity(0, [{LAST_CPU}])", {"OMP_PROC_BIND": "true"}),
-        ("import threadpoolctl; threadpoolctl.threadpool_limits(1)", {}),
+        pytest.param(
+            "import threadpoolctl; threadpoolctl.threadpool_limits(1)", {}, marks=needs_openmp
+        ),
         ("sppool._native.threads.cpu_quota = lambda: 1", {}),
         ("import functools; pool = functools.partial(pool, threads=1)", {}),
     ],
 )
 def test_what_keeps_a_call_on_one_thread(body, environment):
-    assert script(f"import sppool\n{body}\nprint(started_by(pool))", **environment) == "0"
+    assert script(f"import sppool\n{body}\nprint(team_of(pool))", **environment) == "1"
 
 
 @linux_only
 @needs_a_team
 def test_three_huge_planes_get_a_team_even_after_a_fork():
     assert (
-        script(
-            "report = lambda: print(started_by(pool) > 0, flush=True); report(); in_child(report)"
-        )
+        script("report = lambda: print(team_of(pool) > 1, flush=True); report(); in_child(report)")
         == "True\nTrue"
     )
 
@@ -260,26 +262,19 @@ def test_no_forked_child_hangs(name):
 @linux_only
 @needs_a_team
 def test_a_worker_that_imports_after_the_fork_gets_a_team():
-    body = """
-        def report():
-            from sppool._native import hook
-            with hook.forced() as report:
-                pool(threads=2)
-            print(report.runs[0].team, flush=True)
-        in_child(report)
-    """
-    assert script(body) == "2"
+    assert script("in_child(lambda: print(team_of(lambda: pool(threads=2)), flush=True))") == "2"
 
 
 def find_program(name):
     path = shutil.which(name, path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    if not path and not os.environ.get("CI"):
+    if not path and not os.environ.get("SPPOOL_NO_SKIPS"):
         pytest.skip(f"needs {name}")
     return path
 
 
 @linux_only
 @needs_a_team
+@needs_openmp
 @pytest.mark.slow
 def test_a_runtime_too_old_to_dismiss_its_team(tmp_path):
     """A copy of libgomp under another name, and without the call, stands in for an old one."""
