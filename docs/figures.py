@@ -68,7 +68,7 @@ def draw_cells(ax, title, rows, columns, size=13):
 def one_call():
     cuts = np.unique([sppool.edges(13, bins)[i] for bins in LEVELS for i in range(bins)])
     figure, panels = plt.subplots(1, 3, figsize=(9, 3.2), layout="constrained")
-    draw_cells(panels[0], "the mosaic: 52 slots", cuts, range(14))
+    draw_cells(panels[0], "52 slots: the columns of 4 bands", cuts, range(14))
     draw_cells(panels[1], "16 pieces, here also the 4×4 bins", cuts, cuts)
     halves = np.unique(sppool.edges(13, 2))
     draw_cells(panels[2], "2×2 bins, each from four of those", halves, halves)
