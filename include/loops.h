@@ -55,7 +55,8 @@ struct Bins {
     ptrdiff_t count;
 };
 
-// Where some bins of `lanes` planes lie in a result, or in its gradient.
+// Where some bins of `lanes` planes lie in a result, or in its gradient. The by_axis engine swaps
+// the roles: its lanes are bins along a row, and what it lists as Bins are whole strips.
 struct Place {
     char* first;
     ptrdiff_t lanes, lane_stride, bin_stride;

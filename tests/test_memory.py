@@ -142,6 +142,7 @@ def capped(body, timeout=60):
         ("spp(ones(1, 16, 200, 200), range(1, 65), scheme='adaptive')", 6),
         ("spp(ones(40, 16, 500, 500, dtype='>i2'), 90, scheme='adaptive')", 10),
         ("spp(ones(1, 1, 1500, 1500), 1024, scheme='adaptive')", 4),
+        ("spp(np.ones((128, 128, 4096), 'u1').swapaxes(0, 1), 128, layout='HWC')", 128),
         ("spp(ones(1, 1, 255, 255), 128, scheme='overlap')", 0),
         ("spp(ones(1, 1, 1536, 1536), 1024, scheme='solver')", 4 + 3 * 9),
         ("spp(ones(1, 1, 8191, 8191), 4096, scheme='solver')", 64),

@@ -149,8 +149,8 @@ def use_torch():
     torch.set_num_threads(2)
     assert torch.ones(1 << 22).exp().all()
 
-def in_child(*calls, fork=os.fork):
-    if not (child := fork()):
+def in_child(*calls, fork=None):
+    if not (child := (fork or os.fork)()):
         for call in calls:
             call()
         os._exit(0)

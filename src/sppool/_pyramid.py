@@ -30,7 +30,7 @@ class Options(NamedTuple):
     order: Order
 
 
-class Place(NamedTuple):
+class LevelStart(NamedTuple):
     """With C channels, a level starts at `offset + offset_per_channel * C` in a row of output."""
 
     offset: int
@@ -49,9 +49,9 @@ class Pyramid:
         self.channels_fastest = options.order == "bin"
         self.places = [
             {
-                "level": Place(0, start, count),
-                "channel": Place(start, 0, self.bins),
-                "bin": Place(0, start, 1),
+                "level": LevelStart(0, start, count),
+                "channel": LevelStart(start, 0, self.bins),
+                "bin": LevelStart(0, start, 1),
             }[options.order]
             for start, count in zip(starts, counts, strict=True)
         ]
@@ -81,7 +81,7 @@ class Pyramid:
             return listed_axis(size, edges)
         rulers = [_geometry.checked_ruler(size, bins, self.scheme) for bins in counts]
         padded = counts_padding(self.scheme)
-        overlaps = [(ruler.length + 2 * ruler.parts) // ruler.step + 1 for ruler in rulers]
+        overlaps = [(ruler.length + 2 * ruler.divisor) // ruler.step + 1 for ruler in rulers]
         return _native.Axis(size, rulers, [ruler.length * padded for ruler in rulers], overlaps)
 
     def most_bins_per_cell(self, axes: list[dict[int, _native.Axis]]) -> int:

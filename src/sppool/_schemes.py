@@ -21,18 +21,18 @@ class Window(NamedTuple):
 
 
 class Ruler(NamedTuple):
-    """Like a window whose stride and kernel are `step / parts` and `length / parts`."""
+    """Like a window whose stride and kernel are `step / divisor` and `length / divisor`."""
 
     step: Whole
     length: Whole
-    parts: Whole
+    divisor: Whole
     padding: Whole
 
     def edges(self, index: Whole, size: Whole) -> tuple[Whole, Whole]:
         """A bin's start and stop: rounded outwards to cells, and then clipped to the axis."""
         position = index * self.step
-        start = position // self.parts - self.padding
-        stop = ceil_div(position + self.length, self.parts) - self.padding
+        start = position // self.divisor - self.padding
+        stop = ceil_div(position + self.length, self.divisor) - self.padding
         return start * (start > 0), choose(stop > size, size, stop)
 
 

@@ -14,20 +14,20 @@ cpdef enum Walk:
     BY_AXIS    # fine grids and few planes
 
 
-# A block is read in parts, which threads can share. They may leave partial results for its pieces,
+# A block is read in parts, which threads can share. They may leave partial results,
 # from which the block is then finished.
 cdef class BlockJob(Job):
     cdef Pooling pooling
     cdef Map map
     cdef Result result
     cdef Py_ssize_t block_planes, parts
-    cdef Py_ssize_t pieces_bytes, working_bytes  # for one block; the first is whole cache lines
+    cdef Py_ssize_t partials_bytes, working_bytes  # for one block; the first is whole cache lines
     cdef bint parts_collide                      # so that one thread must run them all
-    cdef Buffer all_pieces                       # those of every block, once the job is split
+    cdef Buffer all_partials                       # those of every block, once the job is split
 
-    cdef void run_parts(self, const Block* block, Py_ssize_t first, Py_ssize_t last, char* pieces,
+    cdef void run_parts(self, const Block* block, Py_ssize_t first, Py_ssize_t last, char* partials,
                         char* scratch) noexcept nogil
-    cdef void finish(self, const Block* block, char* pieces, char* scratch) noexcept nogil
+    cdef void finish(self, const Block* block, char* partials, char* scratch) noexcept nogil
 
 
 # How to pool any map of one size, dtype and memory layout.

@@ -9,10 +9,10 @@ cdef enum:
     HEAVY_OVERLAP = 8  # bins that hold a cell; up to here, each bin reads all its own cells
 
 
-# Bin i starts `i * step / parts` cells after `-padding`, is `length / parts` long, and is rounded
+# Bin i starts `i * step / divisor` cells after `-padding`, is `length / divisor` long, and is rounded
 # outwards. _schemes.py derives these.
 cdef struct Ruler:
-    int64_t step, length, parts, padding
+    int64_t step, length, divisor, padding
 
 
 # Every combination of an extent from each axis: the bins of a level, or the pieces.

@@ -40,7 +40,7 @@ cdef class Axis:
                 self.extents.resize(first + len(level) // sizeof(Extent))
                 memcpy(&self.extents[first], <const char*>level, len(level))
             else:
-                ruler.step, ruler.length, ruler.parts, ruler.padding = level
+                ruler.step, ruler.length, ruler.divisor, ruler.padding = level
                 self.rulers.push_back(ruler)
 
     @property
@@ -117,18 +117,18 @@ cdef Edges lay_edges(Pooling pooling, tuple axes):
 cdef void lay_ruler(Extent* extents, Py_ssize_t count, Ruler ruler, int64_t offset,
                     int64_t size) noexcept nogil:
     """Start at cell `offset`, and clip to `size` cells. Carrying remainders saves divisions."""
-    cdef int64_t whole_step = ruler.step // ruler.parts, step_rest = ruler.step % ruler.parts
-    cdef int64_t length = (ruler.length + ruler.parts - 1) // ruler.parts
-    cdef int64_t slack = length * ruler.parts - ruler.length
+    cdef int64_t whole_step = ruler.step // ruler.divisor, step_rest = ruler.step % ruler.divisor
+    cdef int64_t length = (ruler.length + ruler.divisor - 1) // ruler.divisor
+    cdef int64_t slack = length * ruler.divisor - ruler.length
     cdef int64_t start = offset - ruler.padding, rest = 0, carry
     cdef Py_ssize_t i
     for i in range(count):
         extents[i].start = min(max(start, 0), size)
         extents[i].stop = min(max(start + length + (rest > slack), 0), size)
         rest += step_rest
-        carry = rest >= ruler.parts
+        carry = rest >= ruler.divisor
         start += whole_step + carry
-        rest -= ruler.parts & -carry
+        rest -= ruler.divisor & -carry
 
 
 cdef int add_cuts(Cuts* cuts, const Grid* grid) except -1:

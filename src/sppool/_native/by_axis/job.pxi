@@ -94,6 +94,6 @@ cdef BlockJob new_axis_job(AxisPlan plan, const Map* m, const Result* result):
     # Bins of two sections may add their gradients to one cell.
     job.parts_collide = result.input_gradient != NULL
     if count_bins(&plan.pieces):
-        job.pieces_bytes = partials_bytes(&job.source, plan.pieces.counts)
+        job.partials_bytes = partials_bytes(&job.source, plan.pieces.counts)
     job.working_bytes = plan.pass_bytes + 2 * plan.group_bytes
     return job

@@ -12,6 +12,7 @@ cdef enum:
     PIECES = -1              # in place of a level
     SECTION_CELLS = 1 << 16  # which stay in the second cache while all passes read them
     SPAN_BYTES = 16 << 10    # of a strip, which stays in the first cache
+    TRANSPOSED_BYTES = 512 << 10
     LEAST_SPAN = 64          # pixels; a multiple of any number of lanes
     MAX_WRAP = 256
     MAX_ROWS_AT_ONCE = 16
@@ -139,9 +140,12 @@ cdef void lay_out_scratch(Pass* pass_, const Source* source, double rows_per_bin
 
     cdef Py_ssize_t rows = min(MAX_ROWS_AT_ONCE, pass_.in_source.counts[1])
     cdef Py_ssize_t folded_per_row = strips_per_row(source, source.block_planes)
-    if pass_.in_map.bin_strides[2] == 1:  # if not, the bins are transposed, a square at a time
+    cdef Py_ssize_t row_bytes = folded_per_row * max(scratch.folded.pitch, scratch.pooled.pitch)
+    if pass_.in_map.bin_strides[2] == 1:
         rows = min(rows, <Py_ssize_t>(SECTION_CELLS / rows_per_bin / m.sizes[2]),
-                   SPAN_BYTES // (folded_per_row * max(scratch.folded.pitch, scratch.pooled.pitch)))
+                   SPAN_BYTES // row_bytes)
+    else:  # the bins are transposed, which is quickest a square at a time
+        rows = min(rows, TRANSPOSED_BYTES // row_bytes)
     pass_.rows_at_once = rows = max(rows, 1)
 
     cdef Py_ssize_t strips = rows * source.block_planes

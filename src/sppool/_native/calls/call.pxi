@@ -77,7 +77,7 @@ cdef class Call:
         cdef Queue queue = new_queue(threads)
         cdef const Extent* crop = NULL
         cdef const Loops* loops
-        cdef Py_ssize_t index, sample, samples, step, first_sample = 0
+        cdef Py_ssize_t index, sample, samples, per_job, first_sample = 0
         cdef bint was_quick = False
         cdef cnp.ndarray x
         cdef Result result
@@ -88,14 +88,14 @@ cdef class Call:
             loops, samples = self.loops_for(purpose, x, quick), length_of(self.pooling, x, 0)
             if cnp.PyArray_SIZE(x) == 0:
                 continue
-            step = samples if self.crops is None else 1
-            for sample in range(samples // step):
+            per_job = samples if self.crops is None else 1
+            for sample in range(samples // per_job):
                 if self.crops is not None:
                     crop = (<const Extent*>cnp.PyArray_DATA(self.crops)
                             + first_sample * self.pooling.ndim)
                 m = describe(self.pooling, x, loops, sample if crop else -1, crop)
                 plan = find_plan(self.pooling, &m, self.axes, purpose)
-                if plan is None:
+                if plan is None:  # quick sums would not be accurate
                     m = describe(self.pooling, x, self.loops_for(purpose, x, False),
                                  sample if crop else -1, crop)
                     plan = find_plan(self.pooling, &m, self.axes, purpose)
@@ -104,7 +104,7 @@ cdef class Call:
                 if gradients is not None:
                     result.input_gradient = cnp.PyArray_BYTES(gradients[index])
                 queue.add(plan.job_for(self.pooling, &m, &result))
-                first_sample += step
+                first_sample += per_job
         queue.run()
         return queue.overflowed and was_quick
 

@@ -61,7 +61,7 @@ cdef Plan make_plan(Pooling pooling, const Map* m, Edges edges, Purpose purpose)
     cdef Plan plan
     if walk == BY_AXIS:
         plan = plan_axis_spread(edges) if purpose == SPREADING else plan_by_axis(pooling, m, edges)
-    elif purpose == SPREADING:
+    elif purpose == SPREADING:  # here the walk only picks the engine and estimates the work
         plan = plan_lane_spread(pooling, m, edges, &cuts)
     else:
         plan = plan_lanes(walk, pooling, m, edges, &cuts)

@@ -17,9 +17,9 @@ cdef enum:
 cdef class LaneJob(BlockJob):
     cdef LanePlan plan
 
-    cdef void run_parts(self, const Block* block, Py_ssize_t first, Py_ssize_t last, char* pieces,
+    cdef void run_parts(self, const Block* block, Py_ssize_t first, Py_ssize_t last, char* partials,
                         char* scratch) noexcept nogil:
-        cdef char* slots = pieces + self.map.loops.slot_bytes  # after the program's zero
+        cdef char* slots = partials + self.map.loops.slot_bytes  # after the program's zero
         if first == last:
             return
         if self.plan.walk == PIXELS:
@@ -31,7 +31,8 @@ cdef class LaneJob(BlockJob):
         else:
             walk_bands(&self.map, self.plan, block, slots, scratch)
 
-    cdef void finish(self, const Block* block, char* slots, char* scratch) noexcept nogil:
+    cdef void finish(self, const Block* block, char* partials, char* scratch) noexcept nogil:
+        cdef char* slots = partials
         cdef const Map* m = &self.map
         cdef Py_ssize_t i, pitch = self.plan.program.pitch
         cdef Py_ssize_t vectors = ceil_div(block.planes, m.loops.lanes)
@@ -68,6 +69,6 @@ cdef BlockJob new_lane_job(LanePlan plan, const Map* m):
     cdef Py_ssize_t vectors = vectors_per_block(plan, m)
     job.plan, job.map = plan, m[0]
     job.block_planes, job.parts = vectors * m.loops.lanes, count_parts(plan)
-    job.pieces_bytes = ceil_div(vectors * plan.program.pitch, WIDEST_VECTOR) * WIDEST_VECTOR
+    job.partials_bytes = ceil_div(vectors * plan.program.pitch, WIDEST_VECTOR) * WIDEST_VECTOR
     job.working_bytes = walk_scratch_bytes(m, plan, job.block_planes)
     return job

@@ -20,7 +20,10 @@ cdef enum:
 
 @cython.final
 cdef class Program:
-    """Slot 0 holds zero, the walk's slots follow it, and the results of the steps follow those."""
+    """Slot 0 holds zero, the walk's slots follow it, and the results of the steps follow those.
+
+    A slot is named by its offset in bytes, so the next free one is always `pitch`.
+    """
 
     cdef vector[Step] steps
     cdef vector[StepBatch] batches

@@ -28,7 +28,7 @@ cdef class LaneSpreadJob(BlockJob):
 
     cdef LanePlan plan
 
-    cdef void run_parts(self, const Block* block, Py_ssize_t first, Py_ssize_t last, char* pieces,
+    cdef void run_parts(self, const Block* block, Py_ssize_t first, Py_ssize_t last, char* partials,
                         char* slots) noexcept nogil:
         cdef Py_ssize_t vector, band, per_band = pieces_along(&self.plan.cuts, 2)
         for vector in range(ceil_div(block.planes, self.map.loops.lanes)):

@@ -15,16 +15,16 @@ cdef void walk_bands(const Map* m, LanePlan plan, const Block* block, char* slot
     """Merge the rows of each band, and transpose them: a slot for each column of a band."""
     cdef const Cuts* cuts = &plan.cuts
     cdef Py_ssize_t plane, axis, z, bands = pieces_along(cuts, 1), width = length_along(cuts, 2)
-    cdef Py_ssize_t depth = length_along(cuts, 0), height = length_along(cuts, 1)
+    cdef Py_ssize_t layer_count = length_along(cuts, 0), height = length_along(cuts, 1)
     cdef const char* first = block.data
     for axis in range(3):
         first += cuts.along[axis][0] * m.strides[axis]
     cdef Planes planes = Planes(count=block.planes, stride=m.plane_stride, bytes=m.plane_stride,
                                 heights=plan.band_heights.data(), bands=bands)
     cdef Rows rows = rows_of(m, first, width, height, m.strides[1])
-    rows.layers, rows.layer_stride = depth, m.strides[0]
+    rows.layers, rows.layer_stride = layer_count, m.strides[0]
     if m.staged:
-        planes.stride = depth * height * width * m.itemsize
+        planes.stride = layer_count * height * width * m.itemsize
         for plane in range(block.planes):
             rows.first = first + plane * m.plane_stride
             rows.end = stage(m, &rows, staging + plane * planes.stride).end
@@ -35,7 +35,7 @@ cdef void walk_bands(const Map* m, LanePlan plan, const Block* block, char* slot
 
     for z in range(pieces_along(cuts, 0)):
         rows.layers = width_of(piece_at(cuts, 0, z))
-        if depth > 1:
+        if layer_count > 1:
             planes.bytes = rows.layers * rows.layer_stride if is_dense(m) else 0
         m.loops.gather(slots + z * bands * width * m.loops.slot_bytes, plan.program.pitch, &rows,
                        &planes)
@@ -81,7 +81,7 @@ cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slo
                       Py_ssize_t first, Py_ssize_t last, char* staging) noexcept nogil:
     """Fold the pixels of each piece, as if each were a row of channels. A part is a piece."""
     cdef const Cuts* cuts = &plan.cuts
-    cdef Py_ssize_t piece, z, depth = 0, per_band = pieces_along(cuts, 2)
+    cdef Py_ssize_t piece, z, layer_count = 0, per_band = pieces_along(cuts, 2)
     cdef Py_ssize_t band = first // per_band, x = first % per_band
     cdef Rows pixels = rows_of(m, NULL, block.planes, 0, m.strides[2])
     cdef Extent layers, rows
@@ -94,12 +94,12 @@ cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slo
         if x == 0 or piece == first:
             locate_band(cuts, band, &layers, &rows)
             band_start = block.data + layers.start * m.strides[0] + rows.start * m.strides[1]
-            depth, pixels.layers = width_of(layers), width_of(rows)
+            layer_count, pixels.layers = width_of(layers), width_of(rows)
         pixels.count = width_of(piece_at(cuts, 2, x))
-        for z in range(depth):
+        for z in range(layer_count):
             pixels.first = band_start + z * m.strides[0] + cuts.along[2][x] * m.strides[2]
             # Prefetch what comes next: a layer, a piece, a band or a block.
-            if z + 1 < depth:
+            if z + 1 < layer_count:
                 pixels.prefetch_offset = m.strides[0]
             elif x + 1 < per_band:
                 pixels.prefetch_offset = pixels.count * m.strides[2] - z * m.strides[0]
