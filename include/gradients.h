@@ -26,7 +26,7 @@ void route(char* gradient, const Place* destination, const char* slots, ptrdiff_
     }
 }
 
-// Adds to each bin's slot the part of its gradient that falls to one cell of a mean.
+// Adds to each bin's slot the part of its gradient that falls to one of its cells.
 template <class R>
 void apportion(char* slots, const Place* destination, const Bins* source) {
     using Work = typename R::Work;
@@ -39,8 +39,9 @@ void apportion(char* slots, const Place* destination, const Bins* source) {
         Out lanes[L];
         UNROLL for (int i = 0; i < L; i++) lanes[i] = load<Out>(from + (i < place.lanes ? i * place.lane_stride : 0));
         auto gradient = read_as<Out, Work, L>(reinterpret_cast<const char*>(lanes));
+        if (bins.divisors) gradient = divide<R, Out>(gradient, bins.divisors[bin]);
         char* slot = slots + bins.slots[bin];
-        put(slot, load<Slot<R>>(slot) + divide<R, Out>(gradient, bins.divisors[bin]));
+        put(slot, load<Slot<R>>(slot) + gradient);
     }
 }
 

@@ -19,7 +19,6 @@ constexpr Loops make_loops() {
     loops.slot_bytes = sizeof(Slot<R>);
     loops.paired = std::is_class_v<typename R::Work>;
     loops.idempotent = R::IDEMPOTENT;
-    loops.divides = R::DIVIDES;
     loops.plain = same<Cell, typename R::Work>;
     loops.most_permutes = loops.lanes > 1 ? MOST_PERMUTES : 0;
     loops.most_cells = loops.most_depth = INFINITY;
@@ -46,7 +45,7 @@ constexpr Loops make_loops() {
     if constexpr (IS_16_BIT_FLOAT<Out>) {
         loops.store_float32 = store<Slots, float>;
         loops.round = round_gradient<Out>;
-    } else if constexpr (R::DIVIDES && same<Cell, Out> && !std::is_class_v<typename R::Work>) {
+    } else if constexpr (R::CAN_DIVIDE && same<Cell, Out> && !std::is_class_v<typename R::Work>) {
         loops.apportion = apportion<R>;
         loops.uncombine = uncombine<Slots>;
         loops.add = store<Slots, Out, true>;
@@ -57,10 +56,26 @@ constexpr Loops make_loops() {
 template <class R>
 constexpr Loops LOOPS = make_loops<R>();
 
-template <class R, bool SKIPS_NAN>
+// Reductions that differ only in a setting share their compiled loops.
+template <class R, Extreme E, bool SKIPS_NAN>
 constexpr Loops ARGMAX_LOOPS = [] {
     Loops loops = LOOPS<R>;
-    loops.ranking = {SKIPS_NAN};
+    loops.ranking = {E == SMALLEST, SKIPS_NAN};
+    return loops;
+}();
+
+template <const Loops* SUM>
+constexpr Loops MEAN_LOOPS = [] {
+    Loops loops = *SUM;
+    loops.divides = true;
+    return loops;
+}();
+
+template <class R>
+constexpr Loops TOTALS_LOOPS = [] {
+    Loops loops = LOOPS<R>;
+    loops.store = store<typename R::Slots, First<typename R::Work>>;
+    loops.store_float32 = nullptr;
     return loops;
 }();
 
@@ -78,91 +93,111 @@ struct SumsOfBytes {  // float32 holds these exactly
     static constexpr double CELLS = 1 << 16, DEPTH = INFINITY;
 };
 
-template <class R, class Limits>
+template <const Loops* SUM, class Limits>
 constexpr Loops QUICK_LOOPS = [] {
-    Loops loops = LOOPS<R>;
+    Loops loops = *SUM;
     loops.quick = true;
     loops.most_cells = Limits::CELLS;
     loops.most_depth = Limits::DEPTH;
     return loops;
 }();
 
-enum { MAX, MEAN, NANMAX, NANMEAN, REDUCTIONS };
-const char* const NAMES[REDUCTIONS] = {"max", "mean", "nanmax", "nanmean"};
+// _reductions.py describes these, under the same names. Each has a twin that skips NaN.
+enum { MAX, MIN, MEAN, SUM, PLAIN_REDUCTIONS };
+const char* const NAMES[PLAIN_REDUCTIONS] = {"max", "min", "mean", "sum"};
 
-// Rare cases are compiled only for the baseline, which keeps the build short.
-constexpr bool IS_BASELINE = VECTOR_BYTES <= 16;
+struct Variants {
+    const Loops* loops[PLAIN_REDUCTIONS][VARIANTS] = {};
+
+    template <class R>
+    constexpr void set_mean() {
+        loops[MEAN][PRECISE] = &MEAN_LOOPS<&LOOPS<R>>;
+        loops[MEAN][TOTALS] = &TOTALS_LOOPS<R>;
+    }
+
+    template <class R>
+    constexpr void set_sum_and_mean() {
+        set_mean<R>();
+        loops[SUM][PRECISE] = &LOOPS<R>;
+        loops[SUM][TOTALS] = &TOTALS_LOOPS<R>;
+    }
+
+    template <class R, class Limits>
+    constexpr void set_quick() {
+        loops[MEAN][QUICK] = &QUICK_LOOPS<&MEAN_LOOPS<&LOOPS<R>>, Limits>;
+        if constexpr (!same<typename R::Cell, uint8_t>) loops[SUM][QUICK] = &QUICK_LOOPS<&LOOPS<R>, Limits>;
+    }
+
+    template <class R, bool SKIPS_NAN>
+    constexpr void set_argmax(Variant variant) {
+        loops[MAX][variant] = &ARGMAX_LOOPS<R, LARGEST, SKIPS_NAN>;
+        loops[MIN][variant] = &ARGMAX_LOOPS<R, SMALLEST, SKIPS_NAN>;
+    }
+};
 
 struct Dtype {
     char kind;
     int size;
-    const Loops* loops[REDUCTIONS][VARIANTS];
-
-    constexpr Dtype with_quick(int reduction, const Loops* quick) const {
-        Dtype dtype = *this;
-        dtype.loops[reduction][QUICK] = quick;
-        return dtype;
-    }
+    Variants plain, skipping_nan;
 };
 
-template <class T, class Largest, class Average>
-constexpr Dtype integer(const Loops* quick_mean = nullptr) {
-    Dtype dtype{same<T, Bool> ? 'b' : std::is_signed_v<T> ? 'i' : 'u', sizeof(T), {}};
-    // An integer is never NaN.
-    dtype.loops[MAX][PRECISE] = dtype.loops[NANMAX][PRECISE] = &LOOPS<Largest>;
-    dtype.loops[MEAN][PRECISE] = dtype.loops[NANMEAN][PRECISE] = &LOOPS<Average>;
-    return dtype.with_quick(MEAN, quick_mean).with_quick(NANMEAN, quick_mean);
+// `Partial` holds the sum of one fold. Bools are compared as bytes.
+template <class T, class Partial>
+constexpr Dtype integer() {
+    using Compared = std::conditional_t<same<T, Bool>, uint8_t, T>;
+    Variants variants;
+    using Work = std::conditional_t<sizeof(T) < 4, int32_t, T>;
+    variants.loops[MAX][PRECISE] = &LOOPS<Best<LARGEST, T, Compared, Work, Compared>>;
+    variants.loops[MIN][PRECISE] = &LOOPS<Best<SMALLEST, T, Compared, Work, Compared>>;
+    if constexpr (sizeof(T) < 4) variants.set_mean<Sum<T, Partial, float>>();
+    else variants.set_mean<Sum<T, double, double>>();
+    using Added = std::conditional_t<sizeof(T) == 8, int64_t, T>;  // the sign changes no bit of a sum
+    variants.loops[SUM][PRECISE] = &LOOPS<Sum<Added, Partial, int64_t, int64_t>>;
+    if constexpr (same<T, uint8_t>) variants.set_quick<Sum<T, Partial, float, float>, SumsOfBytes>();
+    return {same<T, Bool> ? 'b' : std::is_signed_v<T> ? 'i' : 'u', sizeof(T), variants, variants};
 }
 
-// `Sum` holds the sum of one fold.
-template <class T, class Sum>
-constexpr Dtype short_integer(const Loops* quick_mean = nullptr) {
-    return integer<T, Max<T, T, int32_t>, Mean<T, Sum, float>>(quick_mean);
-}
-
-template <class T>
-constexpr Dtype long_integer() {
-    return integer<T, Max<T>, Mean<T, double, double>>();
-}
-
-template <class R>
-constexpr void add_argmax(Dtype& dtype, Variant variant) {
-    dtype.loops[MAX][variant] = &ARGMAX_LOOPS<R, false>;
-    dtype.loops[NANMAX][variant] = &ARGMAX_LOOPS<R, true>;
-}
-
-// `Value` holds any cell, and `Sum` any sum.
-template <class T, class Value, class Sum, class PreciseMean = Mean<T, Sum, T, Sum>>
+// `Value` holds any cell, and `Total` any sum.
+template <class T, class Value, class Total, class PreciseSum = Sum<T, Total, T, Total>, class QuickLimits = void>
 constexpr Dtype floating() {
-    Dtype dtype{same<T, BFloat> ? 'V' : 'f', sizeof(T), {}};
-    dtype.loops[MAX][PRECISE] = &LOOPS<std::conditional_t<IS_16_BIT_FLOAT<T>, MaxOfRanks<T>, Max<T>>>;
-    dtype.loops[NANMAX][PRECISE] = &LOOPS<NanMax<T, Value>>;
-    dtype.loops[MEAN][PRECISE] = &LOOPS<PreciseMean>;
-    dtype.loops[NANMEAN][PRECISE] = &LOOPS<NanMean<T, Sum>>;
-    add_argmax<Argmax<T, Value>>(dtype, ARGMAX);
-    if constexpr (IS_BASELINE) add_argmax<Argmax<T, Sum>>(dtype, WIDE_ARGMAX);
-    return dtype;
+    Variants plain, skipping;
+    if constexpr (IS_16_BIT_FLOAT<T>) {
+        plain.loops[MAX][PRECISE] = &LOOPS<BestOfRanks<LARGEST, T>>;
+        plain.loops[MIN][PRECISE] = &LOOPS<BestOfRanks<SMALLEST, T>>;
+    } else {
+        plain.loops[MAX][PRECISE] = &LOOPS<Best<LARGEST, T>>;
+        plain.loops[MIN][PRECISE] = &LOOPS<Best<SMALLEST, T>>;
+    }
+    skipping.loops[MAX][PRECISE] = &LOOPS<BestNumber<LARGEST, T, Value>>;
+    skipping.loops[MIN][PRECISE] = &LOOPS<BestNumber<SMALLEST, T, Value>>;
+    plain.set_sum_and_mean<PreciseSum>();
+    skipping.set_sum_and_mean<NanSum<T, Total>>();
+    if constexpr (!same<QuickLimits, void>) plain.set_quick<Sum<T, float, T, float>, QuickLimits>();
+    if constexpr (same<T, float>) skipping.set_quick<NanSum<T, float>, ShortSums>();
+    plain.set_argmax<Argmax<T, Value>, false>(ARGMAX);
+    skipping.set_argmax<Argmax<T, Value>, true>(ARGMAX);
+    if constexpr (VECTOR_BYTES <= 16) {  // these are so rare that the baseline serves
+        plain.set_argmax<Argmax<T, Total>, false>(WIDE_ARGMAX);
+        skipping.set_argmax<Argmax<T, Total>, true>(WIDE_ARGMAX);
+    }
+    return {same<T, BFloat> ? 'V' : 'f', sizeof(T), plain, skipping};
 }
 
 constexpr Dtype DTYPES[] = {
-    floating<float, float, double>()
-        .with_quick(MEAN, &QUICK_LOOPS<Mean<float, float, float, float>, ShortSums>)
-        .with_quick(NANMEAN, &QUICK_LOOPS<NanMean<float, float>, ShortSums>),
+    floating<float, float, double, Sum<float, double, float>, ShortSums>(),
     floating<double, double, double>(),
-    floating<Half, float, double, Mean<Half, float, Half>>()
-        .with_quick(MEAN, &QUICK_LOOPS<Mean<Half, float, Half, float>, SumsOfHalves>),
-    floating<BFloat, float, double, ScaledMean>()
-        .with_quick(MEAN, &QUICK_LOOPS<Mean<BFloat, float, BFloat, float>, SumsOfBFloats>),
-    short_integer<uint8_t, int16_t>(&QUICK_LOOPS<Mean<uint8_t, int16_t, float, float>, SumsOfBytes>),
-    short_integer<uint16_t, int32_t>(),
-    short_integer<int16_t, int32_t>(),
-    long_integer<int32_t>(),
-    long_integer<int64_t>(),
+    floating<Half, float, double, Sum<Half, float, Half>, SumsOfHalves>(),
+    floating<BFloat, float, double, ScaledSum, SumsOfBFloats>(),
+    integer<uint8_t, int16_t>(),
+    integer<uint16_t, int32_t>(),
+    integer<int16_t, int32_t>(),
+    integer<int32_t, int64_t>(),
+    integer<int64_t, int64_t>(),
 #if VECTOR_BYTES < 64  // AVX2 serves the less common dtypes
-    short_integer<int8_t, int16_t>(),
-    long_integer<uint32_t>(),
-    long_integer<uint64_t>(),
-    integer<Bool, Max<Bool, uint8_t, int32_t, uint8_t>, Mean<Bool, int16_t, float>>(),
+    integer<int8_t, int16_t>(),
+    integer<uint32_t, int64_t>(),
+    integer<uint64_t, int64_t>(),
+    integer<Bool, int16_t>(),
 #endif
 #if VECTOR_BYTES <= 16  // no vector holds this one
     floating<long double, long double, long double>(),
@@ -171,11 +206,11 @@ constexpr Dtype DTYPES[] = {
 
 }  // namespace
 
-const Loops* sppool::SPPOOL_FIND(const char* reduction, char kind, int size, Variant variant) {
+const Loops* sppool::SPPOOL_FIND(const char* reduction, bool skips_nan, char kind, int size, Variant variant) {
     for (const Dtype& dtype : DTYPES) {
         if (dtype.kind != kind || dtype.size != size) continue;
-        for (int i = 0; i < REDUCTIONS; i++) {
-            if (!strcmp(reduction, NAMES[i])) return dtype.loops[i][variant];
+        for (int i = 0; i < PLAIN_REDUCTIONS; i++) {
+            if (!strcmp(reduction, NAMES[i])) return (skips_nan ? dtype.skipping_nan : dtype.plain).loops[i][variant];
         }
     }
     return nullptr;

@@ -12,6 +12,7 @@ namespace sppool {
 
 // How an argmax orders cells.
 struct Ranking {
+    bool negates;    // so that the smallest wins
     bool skips_nan;  // if not, a NaN wins
 };
 
@@ -149,14 +150,15 @@ struct Loops {
 enum Variant {
     PRECISE,
     QUICK,        // narrower sums; null if there are none
-    ARGMAX,       // for the gradient of a maximum, in arrays of under 2^31 cells
+    TOTALS,       // precise sums of floats, stored undivided and at full width; null for others
+    ARGMAX,       // for the gradient of an extreme, in arrays of under 2^31 cells
     WIDE_ARGMAX,  // the same in any array
     VARIANTS
 };
 
 // `kind` and `size` are those of a numpy dtype, and bfloat16 is of kind V. The result is
 // null where a lower instruction set serves.
-using FindLoops = const Loops*(const char* reduction, char kind, int size, Variant);
+using FindLoops = const Loops*(const char* reduction, bool skips_nan, char kind, int size, Variant);
 FindLoops find_baseline, find_avx2, find_avx512;
 
 }  // namespace sppool

@@ -43,7 +43,7 @@ void merge_pairs(char* to, const char* a, const char* b, ptrdiff_t slots) {
 // Counts that are 0 here are those of `rows` and `columns`.
 template <class R, int ROW_TAPS, int COLUMN_TAPS>
 INLINE void merge_counted_taps(char* to, const char* tables, size_t zero, Taps rows, Taps columns) {
-    using Sum = First<typename R::Work>;
+    using Total = First<typename R::Work>;
     const int row_taps = ROW_TAPS ? ROW_TAPS : rows.per_bin;
     const int column_taps = COLUMN_TAPS ? COLUMN_TAPS : columns.per_bin;
     // Unless a bin is empty, a maximum fills up its taps with repeats, and none is past `zero`.
@@ -61,12 +61,14 @@ INLINE void merge_counted_taps(char* to, const char* tables, size_t zero, Taps r
         for (int x = 0; x < columns.bins; x++, offsets += column_taps, to += sizeof(Slot<R>)) {
             Slot<R> merged = merge_row(rows.offsets[0], offsets);
             for (int i = 1; i < used; i++) merged = merge<R>(merged, merge_row(rows.offsets[i], offsets));
-            if constexpr (R::DIVIDES) {
-                Sum cells = Sum(rows.widths[y] * columns.widths[x]);
-                put(to, R::finish(merged, cells, cells));
-            } else {
-                put(to, merged);
+            if constexpr (R::CAN_DIVIDE) {
+                if (rows.widths) {
+                    Total cells = Total(rows.widths[y] * columns.widths[x]);
+                    put(to, R::finish(merged, cells, cells));
+                    continue;
+                }
             }
+            put(to, merged);
         }
     }
 }

@@ -68,7 +68,7 @@ struct Reduction {
     using Partial = Partial_;
     using Work = Work_;
     using Out = Out_;
-    static constexpr bool IDEMPOTENT = true, DIVIDES = false, ROUTES = false;
+    static constexpr bool IDEMPOTENT = true, CAN_DIVIDE = false, ROUTES = false;
 
     template <class To>
     static INLINE Vector<To> read(const char* from, Origin) {
@@ -81,24 +81,26 @@ struct Reduction {
     }
 };
 
-template <class Cell, class Partial = Cell, class Work = Partial, class Out = Cell>
-struct Max : Reduction<Cell, Partial, Work, Out> {
-    using Slots = Max<Work>;
+// A maximum or a minimum.
+template <Extreme E, class Cell, class Partial = Cell, class Work = Partial, class Out = Cell>
+struct Best : Reduction<Cell, Partial, Work, Out> {
+    using Slots = Best<E, Work>;
 
     template <class T>
-    static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return larger<T>(kept, next); }
+    static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return winner_or_nan<E, T>(kept, next); }
 
     static INLINE Vector<Work> neutral() {
         using Limits = std::numeric_limits<Work>;
-        return filled<Work>(Limits::has_infinity ? Work(0) - Limits::infinity() : Limits::min());
+        if constexpr (Limits::has_infinity) return filled<Work>(E == LARGEST ? -INFINITY : INFINITY);
+        else return filled<Work>(E == LARGEST ? Limits::min() : Limits::max());
     }
 };
 
 // Folds 16-bit floats as integers that are in the same order, so that a vector holds twice as many.
-template <class Cell>
-struct MaxOfRanks : Max<Cell, int16_t, float> {
-    // So many NaNs are negative. Subtracting this wraps them round, from the bottom to the top.
-    static constexpr uint16_t NANS = same<Cell, Half> ? 0x3ff : 0x7f;
+template <Extreme E, class Cell>
+struct BestOfRanks : Best<E, Cell, int16_t, float> {
+    // So many NaNs lie at each end. The shift wraps those at the losing end round to the winning one.
+    static constexpr uint16_t NANS = same<Cell, Half> ? 0x3ff : 0x7f, SHIFT = E == LARGEST ? -NANS : NANS;
 
     template <int N>
     static INLINE Vector<uint16_t, N> flip_negative(Vector<uint16_t, N> bits) {
@@ -110,33 +112,42 @@ struct MaxOfRanks : Max<Cell, int16_t, float> {
     static INLINE Vector<To> read(const char* from, Origin) {
         using Bits = Vector<uint16_t, LANES<To>>;
         if constexpr (same<To, float>) return read_as<Cell, To, LANES<To>>(from);
-        else return reinterpret<Vector<To>>(Bits(flip_negative<LANES<To>>(load<Bits>(from)) - NANS));
+        else return reinterpret<Vector<To>>(Bits(flip_negative<LANES<To>>(load<Bits>(from)) + SHIFT));
     }
 
     static INLINE Vector<float> widen(Vector<int16_t, LANES<float>> ranks) {
         constexpr int N = LANES<float>;
-        auto bits = flip_negative<N>(reinterpret<Vector<uint16_t, N>>(ranks) + NANS);
+        auto bits = flip_negative<N>(reinterpret<Vector<uint16_t, N>>(ranks) - SHIFT);
         return read_as<Cell, float, N>(reinterpret_cast<const char*>(&bits));
     }
 };
 
-template <class Cell, class Work = Cell>
-struct NanMax : Reduction<Cell, Work, Work, Cell> {
-    using Slots = NanMax<Work>;
+// The same, but NaN only if all cells are.
+template <Extreme E, class Cell, class Work = Cell>
+struct BestNumber : Reduction<Cell, Work, Work, Cell> {
+    using Slots = BestNumber<E, Work>;
 
     template <class T>
-    static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return larger_number<T>(kept, next); }
+    static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return winner_or_next<E>(kept, next, kept); }
 
     static INLINE Vector<Work> neutral() { return filled<Work>(NAN); }
 };
 
+// With divisors this is a mean.
 template <class Cell, class Partial, class Out, class Work = double>
-struct Mean : Reduction<Cell, Partial, Work, Out> {
-    using Slots = Mean<Work, Work, Work, Work>;
-    static constexpr bool IDEMPOTENT = false, DIVIDES = true;
+struct Sum : Reduction<Cell, Partial, Work, Out> {
+    using Slots = Sum<Work, Work, Work, Work>;
+    static constexpr bool IDEMPOTENT = false, CAN_DIVIDE = std::is_floating_point_v<Work>;
 
     template <class T>
-    static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) { return kept + next; }
+    static INLINE Vector<T> merge(Vector<T> kept, Vector<T> next) {
+        if constexpr (same<T, int64_t>) {  // it wraps round, as numpy's does
+            using Unsigned = Vector<uint64_t>;
+            return reinterpret<Vector<T>>(reinterpret<Unsigned>(kept) + reinterpret<Unsigned>(next));
+        } else {
+            return kept + next;
+        }
+    }
 
     static INLINE Vector<Work> neutral() { return filled<Work>(0); }
 
@@ -145,32 +156,32 @@ struct Mean : Reduction<Cell, Partial, Work, Out> {
 };
 
 // Folds bfloat16 in float32. Scaling it down first is exact, and keeps a fold from overflowing.
-struct ScaledMean : Mean<BFloat, float, BFloat> {
+struct ScaledSum : Sum<BFloat, float, BFloat> {
     template <class To>
     static INLINE Vector<To> read(const char* from, Origin) {
         return read_as<BFloat, To, LANES<To>>(from) * To(same<To, float> ? 1.0 / MAX_FOLDED_ROWS : 1);
     }
 
     static INLINE Vector<double> widen(Vector<float, LANES<double>> sum) {
-        return Mean::widen(sum) * double(MAX_FOLDED_ROWS);
+        return Sum::widen(sum) * double(MAX_FOLDED_ROWS);
     }
 };
 
 // A sum of numbers, paired with a count of NaNs.
-template <class Cell, class Sum>
-struct NanMean : Reduction<Cell, Pair<Sum, Sum>, Pair<Sum, Sum>, Cell> {
-    using Slots = NanMean<Pair<Sum, Sum>, Sum>;
-    using Counted = Vector<Pair<Sum, Sum>>;
-    static constexpr bool IDEMPOTENT = false, DIVIDES = true;
+template <class Cell, class T>
+struct NanSum : Reduction<Cell, Pair<T, T>, Pair<T, T>, Cell> {
+    using Slots = NanSum<Pair<T, T>, T>;
+    using Counted = Vector<Pair<T, T>>;
+    static constexpr bool IDEMPOTENT = false, CAN_DIVIDE = true;
 
     template <class To>
     static INLINE Counted read(const char* from, Origin) {
         if constexpr (same<Cell, To>) {
             return load_strip<To>(from);
         } else {
-            auto value = read_as<Cell, Sum, LANES<Sum>>(from);
+            auto value = read_as<Cell, T, LANES<T>>(from);
             auto is_number = value == value;
-            return {is_number ? value : filled<Sum>(0), is_number ? filled<Sum>(0) : filled<Sum>(1)};
+            return {is_number ? value : filled<T>(0), is_number ? filled<T>(0) : filled<T>(1)};
         }
     }
 
@@ -179,11 +190,11 @@ struct NanMean : Reduction<Cell, Pair<Sum, Sum>, Pair<Sum, Sum>, Cell> {
         return {kept.first + next.first, kept.second + next.second};
     }
 
-    static INLINE Counted neutral() { return {filled<Sum>(0), filled<Sum>(0)}; }
+    static INLINE Counted neutral() { return {filled<T>(0), filled<T>(0)}; }
 
     template <class Size>
-    static INLINE Vector<Sum> finish(Counted total, Size size, Size cells) {
-        return total.second == cells ? filled<Sum>(NAN) : total.first / (size - total.second);
+    static INLINE Vector<T> finish(Counted total, Size size, Size cells) {
+        return total.second == cells ? filled<T>(NAN) : total.first / (size - total.second);
     }
 };
 
@@ -205,7 +216,8 @@ struct Argmax : Reduction<Cell, Pair<T, Index<T>>, Pair<T, Index<T>>, Gradient<C
             // Unsigned, since idle lanes may count past the largest index.
             using Count = std::make_unsigned_t<Index<T>>;
             auto index = reinterpret<Vector<Count, LANES<T>>>(lane_numbers<T>()) + Count(size_t(origin.offset) / sizeof(Cell));
-            Keys keys{read_as<Cell, T, LANES<T>>(from), reinterpret<Indices<T>>(index)};
+            auto value = read_as<Cell, T, LANES<T>>(from) * T(origin.ranking.negates ? -1 : 1);
+            Keys keys{value, reinterpret<Indices<T>>(index)};
             const bool skips = origin.ranking.skips_nan;
             Keys nan{filled<T>(skips ? -INFINITY : INFINITY), keys.second | (skips ? NOWHERE : WINS_TIES)};
             return select(keys.first != keys.first, nan, keys);

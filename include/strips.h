@@ -205,25 +205,25 @@ void merge_group(char* to, const char* from, ptrdiff_t width, const Extent* bins
     }
 }
 
-// Turns a strip of bins into slots that can be stored without divisors. The bins have these
+// Turns a strip of bins into slots that can be stored without divisors. Those of a mean have
 // `widths`, and their `rows` are described by a divisor. A `kernel` other than 0 replaces a width.
 template <class R>
 void finish_strip(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor* rows) {
     using Work = typename R::Work;
-    using Sum = First<Work>;
+    using Total = First<Work>;
     constexpr int L = LANES<Work>;
     const Divisor divisor = *rows;
     for (ptrdiff_t first = 0; first < count; first += L, strip += sizeof(Slot<R>)) {
         Slot<R> merged = load_strip<Work>(strip);
-        if constexpr (R::DIVIDES) {
-            Sum narrowed[L];
-            for (int i = 0; i < L; i++) narrowed[i] = Sum(widths[first + i]);
-            auto cells = load<Vector<Sum>>(narrowed);
-            // Not `kernel ? ... : ...`, which GCC 12 applies to the first lane alone.
-            auto sizes = cells * Sum(kernel == 0) + Sum(kernel);
-            put(strip, R::finish(merged, sizes * Sum(divisor.size), cells * Sum(divisor.cells)));
-        } else {
+        if (!widths) {
             put(strip, merged);
+        } else if constexpr (R::CAN_DIVIDE) {
+            Total narrowed[L];
+            for (int i = 0; i < L; i++) narrowed[i] = Total(widths[first + i]);
+            auto cells = load<Vector<Total>>(narrowed);
+            // Not `kernel ? ... : ...`, which GCC 12 applies to the first lane alone.
+            auto sizes = cells * Total(kernel == 0) + Total(kernel);
+            put(strip, R::finish(merged, sizes * Total(divisor.size), cells * Total(divisor.cells)));
         }
     }
 }

@@ -172,6 +172,8 @@ INLINE Vector<To, N> convert(Vector<From, N> v) {
     if constexpr (N == 1 || same<From, To>) return Result(v);
     else if constexpr (sizeof(From) < 4 && std::is_floating_point_v<To>)
         return convert<int32_t, To, N>(convert<From, int32_t, N>(v));
+    else if constexpr (sizeof(From) < 4 && sizeof(To) == 8)
+        return convert<int32_t, To, N>(convert<From, int32_t, N>(v));
     WIDEN(uint8_t, int16_t, cvtepu8_epi16, in_register(v))
     WIDEN(int8_t, int16_t, cvtepi8_epi16, in_register(v))
     WIDEN(uint8_t, int32_t, cvtepu8_epi32, in_register(v))
@@ -209,35 +211,46 @@ INLINE Pair<A, B, N> select(Mask mask, Pair<A, B, N> chosen, Pair<A, B, N> other
     return {select(mask, chosen.first, other.first), select(mask, chosen.second, other.second)};
 }
 
-// The larger of each pair of lanes, or NaN if either is NaN.
-template <class T, class V>
-INLINE V larger(V kept, V next) {
-    if constexpr (!std::is_floating_point_v<T>) return next > kept ? next : kept;
-#if VECTOR_BYTES == 64
-    else if constexpr (same<V, Vector<float>>)
-        return _mm512_mask_max_ps(next, _mm512_cmp_ps_mask(next, next, _CMP_ORD_Q), next, kept);
-    else if constexpr (same<V, Vector<double>>)
-        return _mm512_mask_max_pd(next, _mm512_cmp_pd_mask(next, next, _CMP_ORD_Q), next, kept);
-#endif
-    else if constexpr (LANES<T> == 1) return next > kept || next != next ? next : kept;
-    else {
-        // All ones is a NaN, and an OR is cheaper than a blend.
-        auto is_nan = next != next;
-        return reinterpret<V>(reinterpret<decltype(is_nan)>(next > kept ? next : kept) | is_nan);
-    }
+enum Extreme { LARGEST, SMALLEST };
+
+// The winner of each pair of lanes, or `kept` if either is NaN.
+template <Extreme E, class V>
+INLINE V winner(V kept, V next) {
+    if constexpr (E == LARGEST) return next > kept ? next : kept;
+    else return next < kept ? next : kept;
 }
 
-// The same, but NaN only if both are.
-template <class T, class V>
-INLINE V larger_number(V kept, V next) {
+// The same, but `next` in the lanes where `tested` is NaN.
+template <Extreme E, class V>
+INLINE V winner_or_next(V kept, V next, V tested) {
 #if VECTOR_BYTES == 64
-    if constexpr (same<V, Vector<float>>)
-        return _mm512_mask_max_ps(next, _mm512_cmp_ps_mask(kept, kept, _CMP_ORD_Q), next, kept);
-    if constexpr (same<V, Vector<double>>)
-        return _mm512_mask_max_pd(next, _mm512_cmp_pd_mask(kept, kept, _CMP_ORD_Q), next, kept);
+    if constexpr (same<V, Vector<float>>) {
+        auto numbers = _mm512_cmp_ps_mask(tested, tested, _CMP_ORD_Q);
+        if constexpr (E == LARGEST) return _mm512_mask_max_ps(next, numbers, next, kept);
+        else return _mm512_mask_min_ps(next, numbers, next, kept);
+    }
+    if constexpr (same<V, Vector<double>>) {
+        auto numbers = _mm512_cmp_pd_mask(tested, tested, _CMP_ORD_Q);
+        if constexpr (E == LARGEST) return _mm512_mask_max_pd(next, numbers, next, kept);
+        else return _mm512_mask_min_pd(next, numbers, next, kept);
+    }
 #endif
-    V ordered = next > kept ? next : kept;
-    return kept == kept ? ordered : next;
+    V ordered = winner<E>(kept, next);
+    return tested == tested ? ordered : next;
+}
+
+// The winner of each pair of lanes, or NaN if either is NaN.
+template <Extreme E, class T, class V>
+INLINE V winner_or_nan(V kept, V next) {
+    if constexpr (!std::is_floating_point_v<T>) {
+        return winner<E>(kept, next);
+    } else if constexpr (VECTOR_BYTES == 64 || LANES<T> == 1) {
+        return winner_or_next<E>(kept, next, next);
+    } else {
+        // All ones is a NaN, and an OR is cheaper than a blend.
+        auto is_nan = next != next;
+        return reinterpret<V>(reinterpret<decltype(is_nan)>(winner<E>(kept, next)) | is_nan);
+    }
 }
 
 template <int N>

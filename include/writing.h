@@ -6,10 +6,10 @@ namespace {
 
 template <class R, class Out>
 INLINE Vector<First<typename R::Work>> divide(Slot<R> sum, const Divisor& divisor) {
-    using Sum = First<typename R::Work>;
+    using Total = First<typename R::Work>;
     // Multiplying is faster, and its extra rounding vanishes if a float64 sum is narrowed.
-    if constexpr (same<typename R::Work, double> && sizeof(Out) < sizeof(Sum)) return sum * divisor.inverse;
-    else return R::finish(sum, Sum(divisor.size), Sum(divisor.cells));
+    if constexpr (same<typename R::Work, double> && sizeof(Out) < sizeof(Total)) return sum * divisor.inverse;
+    else return R::finish(sum, Total(divisor.size), Total(divisor.cells));
 }
 
 // Writes finished bins as Out or, for a gradient, adds them to what is there.
@@ -29,11 +29,11 @@ struct Writer {
     };
 
     INLINE Source source_of(ptrdiff_t bin) const {
-        return {slots + bins.slots[bin], R::DIVIDES && bins.divisors ? bins.divisors + bin : nullptr};
+        return {slots + bins.slots[bin], R::CAN_DIVIDE && bins.divisors ? bins.divisors + bin : nullptr};
     }
 
     static INLINE Values finished(Source source, ptrdiff_t offset) {
-        if constexpr (R::DIVIDES && !ADDS) {
+        if constexpr (R::CAN_DIVIDE && !ADDS) {
             if (source.divisor) return divide<R, Out>(load<Slot<R>>(source.slot + offset), *source.divisor);
         }
         return load<Values>(source.slot + offset);

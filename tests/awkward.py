@@ -5,6 +5,7 @@ import importlib
 import math
 
 import numpy as np
+import oracle
 from hypothesis import strategies as st
 
 import sppool
@@ -15,8 +16,8 @@ with contextlib.suppress(ImportError):  # tests/test_containers.py insists on it
     BFLOAT16.append(np.dtype(importlib.import_module("ml_dtypes").bfloat16))
 FLOATS = ["f4", "f8", "f2", "g"]
 DTYPES = [*FLOATS, *BFLOAT16, "u1", "i1", "u2", "i2", "i4", "u4", "i8", "u8", "?"]
-SCHEMES = ["auto", "solver", "overlap", "paper", "caffe", "same", "adaptive"]
-REDUCTIONS = ["max", "mean", "nanmax", "nanmean"]
+SCHEMES = ["auto", "solver", "overlap", "paper", "caffe", "same", "adaptive", "partition"]
+REDUCTIONS = list(sppool._reductions.REDUCTIONS)  # the oracle must know any new one
 ORDERS = ["level", "channel", "bin"]
 # One below, at and above each vector width, and the unrolled widths.
 VECTOR_EDGES = sorted({edge + step for edge in (2, 4, 8, 16, 32, 48, 64) for step in (-1, 0, 1)})
@@ -154,7 +155,7 @@ def options(draw, *shapes):
         for shape in shapes:
             for level in chosen["levels"]:
                 for size, bins in np.broadcast(shape, level):
-                    sppool.edges(size, bins, chosen["scheme"])
+                    sppool.edges(size, bins, oracle.scheme_for(chosen["scheme"], chosen["reduce"]))
     except ValueError:
         chosen["scheme"] = "adaptive"
     return chosen

@@ -24,25 +24,41 @@ def divisor(cells, shape, grid, scheme):
     return math.prod(cells.shape[2:])
 
 
+def scheme_for(scheme, reduce):
+    return "partition" if scheme == "auto" and reduce.endswith("sum") else scheme
+
+
+def selects(reduce):
+    return reduce.endswith(("max", "min"))
+
+
 def result_dtype(dtype, reduce):
-    if reduce.endswith("max") or dtype.kind == "f":
+    if reduce.endswith("sum"):
+        return (
+            np.promote_types(dtype, "f4")
+            if dtype.kind == "f"
+            else np.dtype("u8" if dtype.kind == "u" else "i8")
+        )
+    if selects(reduce) or dtype.kind == "f":
         return dtype.newbyteorder("=")
     return np.dtype("f4" if dtype.itemsize <= 2 else "f8")
 
 
 def reduce_cells(cells, reduce, count):
     axes = tuple(range(2, cells.ndim))
+    ufuncs = {"max": np.maximum, "min": np.minimum, "nanmax": np.fmax, "nanmin": np.fmin}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        if reduce == "max":
-            return cells.max(axes)
-        if reduce == "nanmax":
-            return np.fmax.reduce(cells, axes)
-        if reduce == "mean":
-            return cells.sum(axes, np.longdouble) / count
-        missing = cells != cells
-        mean = np.where(missing, 0, cells).sum(axes, np.longdouble) / (count - missing.sum(axes))
-        return np.where(missing.all(axes), np.nan, mean)
+        if reduce in ufuncs:
+            return ufuncs[reduce].reduce(cells, axes)
+        if reduce.endswith("sum") and cells.dtype.kind != "f":
+            return cells.sum(axes, result_dtype(cells.dtype, reduce))
+        missing = (cells != cells) & reduce.startswith("nan")
+        total = np.where(missing, 0, cells).sum(axes, np.longdouble)
+        if reduce.endswith("sum"):
+            return total
+        assert reduce.endswith("mean")
+        return np.where(missing.all(axes), np.nan, total / (count - missing.sum(axes)))
 
 
 def lay_out(levels, order):
@@ -55,7 +71,7 @@ def lay_out(levels, order):
 
 
 def spp(x, levels=(4, 2, 1), reduce="max", scheme="auto", order="level"):
-    pooled = []
+    pooled, scheme = [], scheme_for(scheme, reduce)
     for grid in grids(levels, x.ndim - 2):
         bins = [x[window] for window in windows(x.shape[2:], grid, scheme)]
         values = [reduce_cells(b, reduce, divisor(b, x.shape[2:], grid, scheme)) for b in bins]
@@ -64,7 +80,7 @@ def spp(x, levels=(4, 2, 1), reduce="max", scheme="auto", order="level"):
 
 
 def backward(x, grad, levels=(4, 2, 1), reduce="max", scheme="auto", order="level"):
-    gradient = np.zeros(x.shape)
+    gradient, scheme = np.zeros(x.shape), scheme_for(scheme, reduce)
     all_grids = grids(levels, x.ndim - 2)
     for grid, level in zip(
         all_grids, sppool.split(grad, levels, order=order, ndim=x.ndim - 2), strict=True
@@ -73,13 +89,13 @@ def backward(x, grad, levels=(4, 2, 1), reduce="max", scheme="auto", order="leve
             cells, arriving = x[window], level[(..., *index)].astype(float)
             flat = cells.reshape(*x.shape[:2], -1)
             counted = flat == flat if reduce.startswith("nan") else np.ones(flat.shape, bool)
-            if reduce.endswith("max"):
+            if selects(reduce):
                 largest = reduce_cells(cells, reduce, 1)[..., None]
                 wins = counted & ((flat == largest) | (flat != flat))
                 share = wins & (wins.cumsum(2) == 1)
             else:
                 count = divisor(cells, x.shape[2:], grid, scheme) - (~counted).sum(2, keepdims=True)
-                share = counted / np.maximum(count, 1)
+                share = counted / (np.maximum(count, 1) if reduce.endswith("mean") else 1)
             gradient[window] += (share * arriving[..., None]).reshape(cells.shape)
     return gradient
 
@@ -114,14 +130,14 @@ def regions(x, boxes, levels, scale=1.0, projection="roi_pool", reduce="max", or
 
 
 def assert_pooled(pool, actual, x, *args, **options):
-    """A maximum must be exact, and a mean within rounding of its bin's mean magnitude."""
+    """Extremes and integers must be exact, and others within rounding of their cells' magnitude."""
     is_bfloat16 = x.dtype.name == "bfloat16"
     if is_bfloat16:  # numpy is no judge of these, so they are compared as float32
-        assert actual.dtype == x.dtype
+        assert actual.dtype == ("f4" if options.get("reduce", "").endswith("sum") else x.dtype)
         x, actual = x.astype(np.float32), actual.astype(np.float32)
     expected = pool(x, *args, **options)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if options.get("reduce", "max").endswith("max"):
+    if selects(options.get("reduce", "max")) or expected.dtype.kind != "f":
         np.testing.assert_array_equal(actual, expected)
         return
     finite = np.isfinite(expected)
@@ -130,6 +146,7 @@ def assert_pooled(pool, actual, x, *args, **options):
     magnitude = pool(abs(x.astype(np.longdouble)), *args, **options)[finite]
     error = abs(actual[finite].astype(np.longdouble) - expected[finite])
     # Short float32 sums stay in float32, within the bound that the manual gives.
-    bound = 1e-6 if x.dtype.type is np.float32 else max(limits.eps, 1e-13)
+    rounding = np.finfo(x.dtype if x.dtype.kind == "f" else expected.dtype).eps
+    bound = 1e-6 if x.dtype.type is np.float32 else max(rounding, 1e-13)
     bound, least = (2**-7, 2.0**-133) if is_bfloat16 else (bound, limits.smallest_subnormal)
     assert (error <= bound * magnitude + least).all()

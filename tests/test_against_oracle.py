@@ -92,11 +92,11 @@ def test_boxes(data):
         actual = sppool.spp_regions(view, np.tile(boxes, (copies, 1)), layout=layout, **options)
     oracle.assert_pooled(oracle.regions, actual[: len(boxes)], x, boxes, **options)
     oracle.assert_pooled(oracle.regions, actual[-len(boxes) :], x, boxes, **options)
-    if options["reduce"].endswith("max"):  # many boxes may be summed through different tables
+    if oracle.selects(options["reduce"]):  # many boxes may be summed through different tables
         assert np.array_equal(actual, np.tile(actual[: len(boxes)], (copies, 1)), equal_nan=True)
 
 
-@pytest.mark.parametrize("reduce", ["max", "mean"])
+@pytest.mark.parametrize("reduce", ["max", "min", "mean", "sum"])
 @pytest.mark.parametrize("dtype", awkward.DTYPES)
 def test_every_dtype_around_every_vector_edge(dtype, reduce):
     rng = np.random.default_rng(0)

@@ -91,7 +91,7 @@ def test_a_long_list_of_outs():
 
 
 @pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
-@pytest.mark.parametrize("scheme", ["auto", lambda size, bins: [(0, 1)] * bins])
+@pytest.mark.parametrize("scheme", ["adaptive", lambda size, bins: [(0, 1)] * bins])
 def test_a_cell_in_a_million_bins(scheme, reduce):
     x, grad = np.ones((1, 1), "f4"), np.full(1_000_000, 0.1, "f4")
     gradient = sppool.spp_backward(x, grad, 1000, reduce=reduce, scheme=scheme, layout="HW")

@@ -1,3 +1,6 @@
+import tracemalloc
+from unittest import mock
+
 import awkward
 import numpy as np
 import oracle
@@ -7,6 +10,7 @@ from hypothesis import strategies as st
 from processes import run
 
 import sppool
+from sppool._large import chunks
 
 da = pytest.importorskip("dask.array")
 X = np.random.default_rng(0).standard_normal((5, 6, 13, 10)).astype(np.float32)
@@ -163,3 +167,55 @@ def test_a_raster_larger_than_the_cluster_s_memory(client):
     actual = client.compute(sppool.spp(raster, 16, layout="HW", reduce="mean")).result(120)
     means = np.arange(16) * 1024 + 511.5
     np.testing.assert_allclose(actual, (means[:, None] + means).ravel())
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
+
+
+def test_many_tiles_that_share_their_bins_are_merged_in_a_tree():
+    x = da.ones((200, 16, 128, 128), chunks=(1, 16, 128, 128), dtype="f4") + 1
+    y = sppool.spp(x, [(1, 128, 128)], layout="DCHW", reduce="nanmean")
+    assert peak_megabytes(lambda: np.testing.assert_equal(y.compute(scheduler="sync"), 2)) < 64
+
+
+def raster(side, tile):
+    cells = da.arange(side, chunks=tile, dtype="f4")
+    return cells[:, None] + cells
+
+
+def test_a_fine_grid_s_result_stays_in_chunks():
+    y = sppool.spp(
+        da.random.default_rng(0).random((8192, 8192), dtype="f4", chunks=1024), 4096, layout="HW"
+    )
+    assert y.numblocks == (16,)
+    assert peak_megabytes(lambda: y.max().compute(scheduler="sync")) < 32
+
+
+@pytest.mark.capped
+def test_halving_a_raster_larger_than_the_cluster_s_memory_into_zarr(client, tmp_path):
+    zarr = pytest.importorskip("zarr")
+    y = sppool.spp(raster(20_480, 2048), 10_240, layout="HW", reduce="mean")
+    stored = zarr.create_array(
+        tmp_path, shape=(10_240, 10_240), chunks=(256, 10_240), dtype="f4", compressors=None
+    )
+    half = sppool.split(y, 10_240)[0][0].rechunk(stored.chunks)
+    client.compute(half.store(stored, lock=False, compute=False)).result(120)
+    for row in 0, 5000, 10_239:
+        assert np.array_equal(stored[row], 2 * (row + np.arange(10_240)) + 1)
+
+
+@given(st.data())
+def test_results_in_many_chunks(data):
+    x = data.draw(awkward.arrays(most_cells=1000))
+    options = data.draw(awkward.options(x.shape[2:]))
+    tiles = [-(-size // data.draw(st.integers(1, 3))) for size in x.shape]
+    least = max(sppool.output_size(x.shape[1], options["levels"], ndim=x.ndim - 2) // 9, 1)
+    with mock.patch.object(chunks, "LEAST_CHUNK_VALUES", least):
+        layout = ["NCL", "NCHW", "NCDHW"][x.ndim - 3]
+        lazy = sppool.spp(da.from_array(x, tiles, name=False), layout=layout, **options)
+    oracle.assert_pooled(oracle.spp, lazy.compute(scheduler="sync"), x, **options)

@@ -31,7 +31,7 @@ def test_manual(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     for package in re.findall(
-        r"\b(torch|dask|sklearn|matplotlib|skimage|onnxruntime|transformers)\b", BLOCKS[name]
+        r"\b(torch|dask|sklearn|matplotlib|skimage|onnxruntime|transformers|zarr)\b", BLOCKS[name]
     ):
         pytest.importorskip(package)
     assert "assert " in BLOCKS[name]

@@ -27,7 +27,7 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (32_769,), {4, 2}, np.array([4.0, 2.
     ("options", "message"),
     [
         *[({"levels": levels}, "levels") for levels in BAD_LEVELS],
-        ({"reduce": "avg"}, "reduce='avg' is unknown; use 'max', 'mean'"),
+        ({"reduce": "avg"}, "reduce='avg' is unknown; use 'max', 'min', 'mean'"),
         ({"reduce": ["max"]}, "reduce="),
         ({"scheme": "torch"}, "scheme='torch'"),
         ({"order": "C"}, "order='C'"),
@@ -35,7 +35,7 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (32_769,), {4, 2}, np.array([4.0, 2.
         *[({"threads": threads}, "threads") for threads in [0, -1, 1.5, "2", True]],
         ({"x": X[0]}, 'try layout="CHW" or "HWC"'),
         ({"x": X[..., :3], "scheme": "caffe"}, "axis W of x"),
-        ({"x": X[..., :3], "scheme": "paper"}, 'fewer cells than bins; use scheme="auto"'),
+        ({"x": X[..., :3], "scheme": "paper"}, 'fewer cells than bins; use scheme="solver"'),
         ({"x": np.ones((2, 28, 30, 3))}, 'layout="NHWC" if it does, or layout="NCHW"'),
         ({"x": [np.ones((30, 30, 1))]}, "x[0]: x has shape (30, 30, 1)"),
         ({"levels": [(2.0, True)]}, "levels[0] must be an integer"),

@@ -6,7 +6,7 @@ import pytest
 from awkward import SCHEMES
 
 import sppool
-from sppool._schemes import caffe, overlap, solver
+from sppool._geometry import window_of
 
 
 def is_feasible(w, n, k, s, p):
@@ -57,7 +57,7 @@ def test_known_edges(scheme, expected):
 
 def test_auto_is_the_solver_unless_that_would_blur_a_fine_grid():
     for bins, size in itertools.product([*range(1, 20), 64], range(1, 300)):
-        kernel, stride, _ = solver(size, bins)
+        kernel, stride, _ = sppool.solve(max(size, bins), bins)
         scheme = "adaptive" if bins > 8 and kernel > 2 * stride else "solver"
         assert sppool.edges(size, bins) == sppool.edges(size, bins, scheme)
     for size, bins in (1080, 720), (1920, 1280), (25, 16):
@@ -138,7 +138,9 @@ def test_the_solver_tiles_exactly_where_the_manual_says():
         for size in range(bins, 1500):
             kernel, rest = size // bins + 1, size % bins
             tiles = rest == 0 or bins - rest < kernel or (bins - rest == kernel and kernel % 2 == 0)
-            assert solver(size, bins) == (caffe if tiles else overlap)(size, bins)
+            assert window_of(size, bins, "solver") == window_of(
+                size, bins, "caffe" if tiles else "overlap"
+            )
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import os
 
 import awkward
 import numpy as np
+import oracle
 import pytest
 
 import sppool
@@ -41,15 +42,24 @@ def in_onnxruntime(model):
     return lambda **inputs: session.run(None, inputs)[0]
 
 
-def in_openvino(model):
+def import_openvino():
     if importlib.util.find_spec("openvino_telemetry") and not os.environ.get("SPPOOL_NO_SKIPS"):
         pytest.skip("OpenVINO would report its use; uninstall openvino-telemetry")
     assert not importlib.util.find_spec("openvino_telemetry")
-    core = pytest.importorskip("openvino").Core()
+    return pytest.importorskip("openvino")
+
+
+def in_openvino(model):
+    core = import_openvino().Core()
     compiled = core.compile_model(
         core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
     )
     return lambda **inputs: compiled(inputs)[0]
+
+
+def in_opencv(model):
+    net = pytest.importorskip("cv2").dnn.readNetFromONNX(np.frombuffer(model, np.uint8))
+    return lambda x: net.setInput(x) or net.forward()
 
 
 RUNTIMES = in_onnxruntime, in_openvino
@@ -62,7 +72,7 @@ def check(run, x, options, **padding):
     except ValueError:
         assert np.isnan(actual).all()
         return
-    tolerance = 1e-5 * options["reduce"].endswith("mean")
+    tolerance = 0 if oracle.selects(options["reduce"]) else 1e-5
     np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
 
 
@@ -122,13 +132,15 @@ def test_padding_as_an_input_of_the_graph(layout, reduce, scheme, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("reduce", ["mean", "nanmax", "nanmean"])
-def test_nan_cells(reduce):
+@pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_nan_and_infinite_cells(reduce, dynamic):
     options = {"levels": LEVELS, "reduce": reduce}
-    model = export(SpatialPyramidPooling(**options), torch.ones(2, 3, 12, 24))
-    x = np.random.default_rng(0).standard_normal((2, 3, 5, 9), np.float32)
-    x[x > 0.3] = np.nan
-    for runtime in RUNTIMES:
+    x = np.random.default_rng(0).standard_normal((2, 5, 7, 9), np.float32)
+    x[:, 0][x[:, 0] > 0.3] = x[0, 1, 3, 3] = x[0, 2, 0, 0] = np.nan
+    x[1, 1:] = np.reshape([-np.inf, np.inf, np.finfo("f4").min / 64, np.nan], (4, 1, 1))
+    model = export(SpatialPyramidPooling(**options), torch.from_numpy(x), dynamic)
+    for runtime in RUNTIMES if dynamic else [*RUNTIMES, in_opencv]:
         check(runtime(model), x, options)
 
 
@@ -167,3 +179,81 @@ def test_a_fixed_size_and_an_exported_program():
     from_program = torch.onnx.export(torch.export.export(layer, (x,)), verbose=False)
     for model in export(layer, x, dynamic=False), from_program.model_proto.SerializeToString():
         check(in_onnxruntime(model), x.numpy(), options)
+
+
+def operators_of(model):
+    return [node.op_type for node in pytest.importorskip("onnx").load_from_string(model).graph.node]
+
+
+@pytest.mark.parametrize(("reduce", "operator"), [("max", "MaxPool"), ("mean", "AveragePool")])
+def test_at_a_fixed_size_a_level_is_the_framework_s_own_operator(reduce, operator):
+    x = torch.randn(1, 8, 13, 10)
+    model = export(SpatialPyramidPooling(reduce=reduce), x, dynamic=False)
+    assert operator in operators_of(model)
+    assert "Gather" not in operators_of(model)
+    for runtime in *RUNTIMES, in_opencv:
+        check(runtime(model), x.numpy(), {"reduce": reduce})
+
+
+def test_the_default_pyramid_is_a_small_graph_at_changing_sizes():
+    assert len(operators_of(export(SpatialPyramidPooling(), torch.ones(2, 3, 12, 24)))) < 260
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_openvino_converts_the_module(reduce):
+    openvino, layer = import_openvino(), SpatialPyramidPooling(reduce=reduce)
+    model = openvino.convert_model(layer, example_input=torch.ones(2, 3, 13, 10))
+    compiled = openvino.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    for shape in (2, 3, 13, 10), (1, 3, 5, 30):
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        check(lambda x: compiled(x)[0], x, {"reduce": reduce})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scheme", "bins"), [("adaptive", 1000), ("auto", 70_001), ("solver", 3)])
+def test_long_signals(scheme, bins):
+    options = {"levels": bins, "reduce": "max", "scheme": scheme, "layout": "NCL"}
+    model = export(SpatialPyramidPooling(**options), torch.ones(2, 2, 200_000))
+    for runtime in RUNTIMES:
+        for length in 48_000, 2_200_001, 28_800_005:
+            ramp = np.arange(length) % 9973
+            check(runtime(model), np.stack([ramp, -ramp])[None].astype("f4"), options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_long_means_stay_accurate(dynamic):
+    layer = SpatialPyramidPooling(1, reduce="mean")
+    for x in torch.full((2, 2, 160_000), 0.1), torch.full((2, 2, 400, 400), 0.1):
+        for runtime in RUNTIMES:
+            np.testing.assert_allclose(runtime(export(layer, x, dynamic))(x=x.numpy()), 0.1, 1e-5)
+    x, sizes = torch.rand(2, 2, 4096) + 1, torch.tensor([8, 3])
+    for runtime in RUNTIMES:
+        y = runtime(export(layer, x, dynamic, sizes=sizes))(x=x.numpy(), sizes=sizes.numpy())
+        np.testing.assert_allclose(y, layer(x, sizes), 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reduce", ["max", "min", "sum"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "uint32", "int64", "float16", "float64"])
+def test_other_dtypes(dtype, reduce):
+    x = awkward.values(np.random.default_rng(0), (2, 3, 7, 9), dtype)
+    x = x >> 20 if dtype == "int64" else x
+    options = {"reduce": reduce, "levels": LEVELS}
+    model = export(SpatialPyramidPooling(**options), torch.from_numpy(x), dynamic=False)
+    check(in_onnxruntime(model), x, options)
+
+
+@pytest.mark.slow
+def test_bfloat16_loads_and_uint64_is_refused():
+    class Widening(torch.nn.Module):
+        layout, pool = None, SpatialPyramidPooling()
+
+        def forward(self, x):
+            return self.pool(x.bfloat16()).float()
+
+    x = torch.randn(2, 3, 7, 9).bfloat16().float()
+    check(in_onnxruntime(export(Widening(), x)), x.numpy(), {"reduce": "max"})
+    with pytest.raises(Exception, match="convert x to int64"):
+        export(SpatialPyramidPooling(), torch.ones(2, 3, 7, 9, dtype=torch.uint64))

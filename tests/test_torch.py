@@ -1,9 +1,11 @@
 import copy
 import dataclasses
 import pickle
+import tracemalloc
 
 import awkward
 import numpy as np
+import oracle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,7 +56,7 @@ def test_every_path_gives_spp_s_features_and_gradients(path, data):
     tensors = {name: torch.tensor(value) for name, value in padding.items()}
     y = PATHS[path](SpatialPyramidPooling(**options), tensor, **tensors)
     expected = sppool.spp(view, **options, **padding)
-    tolerance = 0 if path != "tensor form" or options["reduce"].endswith("max") else 1e-5
+    tolerance = 0 if path != "tensor form" or oracle.selects(options["reduce"]) else 1e-5
     np.testing.assert_allclose(y.detach(), expected, tolerance, tolerance, strict=True)
     if not np.isinf(x).any():
         grad = torch.rand_like(y)
@@ -71,10 +73,10 @@ def ends(size):
 def test_bfloat16(reduce, path):
     layer, x = SpatialPyramidPooling([(1, 4), 2], reduce=reduce), torch.randn(2, 3, 9, 7).bfloat16()
     y, wide = PATHS[path](layer, x.requires_grad_()), layer(x.float())
-    torch.testing.assert_close(y, wide.bfloat16())
+    torch.testing.assert_close(y, wide if "sum" in reduce else wide.bfloat16())
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, wide)))
     one = torch.ones(1, 1, 1, dtype=torch.bfloat16, requires_grad=True)
-    y = PATHS[path](SpatialPyramidPooling(600, reduce=reduce), one)
+    y = PATHS[path](SpatialPyramidPooling(600, reduce=reduce, scheme="solver"), one)
     assert torch.autograd.grad(y.sum(), one)[0].item() == 600
 
 
@@ -101,7 +103,7 @@ def test_means_of_huge_values(dtype):
 def test_the_meta_device(reduce):
     layer, x = SpatialPyramidPooling(reduce=reduce), torch.empty(2, 3, 9, 7, device="meta")
     sizes, mask = torch.empty(2, 2, dtype=int, device="meta"), x[:, 0] > 0
-    for padding in {}, {"sizes": sizes}, {"mask": mask}, {"sizes": [(1, 2), (9, 7)]}:
+    for padding in {}, {"sizes": sizes}, {"mask": mask}, {"sizes": [(4, 5), (9, 7)]}:
         y = layer(x.requires_grad_(), **padding)
         assert (y.shape, y.device) == ((2, 63), x.device)
         assert torch.autograd.grad(y.sum(), x)[0].shape == x.shape
@@ -109,11 +111,11 @@ def test_the_meta_device(reduce):
 
 def test_the_tensor_form_does_not_grow_with_the_bins():
     def count_operators(levels):
-        layer = SpatialPyramidPooling(levels)
+        layer = SpatialPyramidPooling(levels, scheme="adaptive")
         graph = make_fx(lambda x: PATHS["tensor form"](layer, x))(torch.ones(1, 2, 70, 70)).graph
         return len(graph.nodes)
 
-    assert count_operators((3, 2)) == count_operators((64, 17))
+    assert count_operators((8, 6)) == count_operators((64, 17))
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -302,6 +304,31 @@ class Leading:
 def test_a_scheme_with_slots(path):
     layer = copy.deepcopy(SpatialPyramidPooling(1, scheme=Leading(2)))
     assert PATHS[path](layer, torch.arange(5.0)[None, None]).item() == 1
+
+
+def test_nanmax_gives_its_gradient_to_a_real_minus_infinity():
+    for scheme in "solver", "adaptive":
+        layer = SpatialPyramidPooling(1, reduce="nanmax", scheme=scheme)
+        x = torch.tensor([[[torch.nan, -torch.inf]]])
+        assert torch.func.grad(lambda x, layer=layer: layer(x).sum())(x).tolist() == [[[0, 1]]]
+
+
+def test_second_derivatives_without_channels():
+    x = torch.ones(2, 0, 5, 5, requires_grad=True)
+    y = SpatialPyramidPooling()(x)
+    assert torch.autograd.grad(y.sum(), x, create_graph=True)[0].shape == x.shape
+
+
+def test_clips_of_many_lengths_leave_no_tables_behind():
+    layer = SpatialPyramidPooling((7, 3), scheme="adaptive")
+    gradient = torch.func.grad(lambda x: layer(x).sum())
+    gradient(torch.ones(1, 1, 100))
+    tracemalloc.start()
+    for length in range(480_000, 480_025):
+        gradient(torch.ones(1, 1, length))
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 4 << 20
 
 
 def test_errors():

@@ -81,6 +81,8 @@ def test_all_16_bit_floats_are_in_order(dtype):
         with np.errstate(invalid="ignore"):
             y, expected = sppool.spp(rows, 1, layout="LC"), rows.astype("f4").max(0)
             np.testing.assert_array_equal(y.astype("f4"), expected)
+            y, expected = sppool.spp(rows, 1, layout="LC", reduce="min"), rows.astype("f4").min(0)
+            np.testing.assert_array_equal(y.astype("f4"), expected)
 
 
 def test_64_bit_integers_stay_exact():
@@ -234,3 +236,28 @@ def test_short_sums_never_overflow(reduce):
         assert (sppool.spp(x, reduce=reduce) == x.flat[0]).all()
     assert (sppool.spp(x, 4, reduce=reduce, sizes=[8, 7]) == x.flat[0]).all()
     assert (sppool.spp_regions(x, [[0, 0, 7, 7]] * 50, 4, reduce=reduce) == x.flat[0]).all()
+
+
+def test_sums_of_integers_are_exact():
+    assert pool([2**62, 2**62 - 1, 1, 2], 2, "i8", reduce="sum") == [2**63 - 1, 3]
+    assert pool([2**63, 2**63 - 1], 1, "u8", reduce="sum") == [2**64 - 1]
+    for dtype in "u1", "i1", "u2", "i2", "i4", "u4", "?":
+        for value in (0, 1) if dtype == "?" else (np.iinfo(dtype).min, np.iinfo(dtype).max):
+            for cells in 65_536, 3_000_001:
+                x = np.full(cells, value, dtype)
+                assert sppool.spp(x, 1, reduce="sum", layout="L").tolist() == [value * cells]
+
+
+def test_each_level_of_a_sum_adds_up_to_the_total():
+    for level in sppool.split(sppool.spp(np.ones((13, 9), bool), reduce="sum", layout="HW")):
+        assert level.sum() == 13 * 9
+    assert sppool.edges(13, 4, "partition") == ((0, 3), (3, 6), (6, 9), (9, 13))
+    assert pool([np.nan, np.nan, np.nan, 2], 2, reduce="nansum") == [0, 2]
+    with pytest.raises(ValueError, match="fewer cells"):
+        pool([1, 2], 3, reduce="sum")
+
+
+def test_a_sum_overflows_only_if_its_value_does():
+    assert pool([3e38, 3e38, -3e38, -3e38] * 2, 1, "f4", reduce="sum") == [0]
+    assert pool([3e38, 3e38], 1, "f4", reduce="sum") == [np.inf]
+    assert pool([6e4, 6e4], 1, "f2", reduce="sum") == [12e4]

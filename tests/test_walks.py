@@ -38,11 +38,13 @@ def test_every_walk_with_every_team(name, walk, reduce):
     shape, disguise, _ = INPUTS[name]
     rng = np.random.default_rng(0)
     x = awkward.DISGUISES[disguise](awkward.values(rng, shape, "f4", "special"))
-    options = {"levels": (4, 3, 1), "reduce": reduce}
+    options = {"levels": (4, 3, 1), "reduce": reduce, "scheme": "solver"}
     y, report = with_every_team(lambda: sppool.spp(x, layout="NCHW", **options), walks=[walk])
     # Pairs of numbers are never read several pixels to a vector.
     assert report.walks == (
-        {"BY_AXIS"} if (name, walk, reduce) == ("pixels", "STRIPS", "nanmean") else {walk}
+        {"BY_AXIS"}
+        if (name, walk) == ("pixels", "STRIPS") and reduce in ("nanmean", "nansum")
+        else {walk}
     )
     oracle.assert_pooled(oracle.spp, y, x, **options)
     grad = rng.random(y.shape, np.float32)

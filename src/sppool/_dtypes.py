@@ -33,6 +33,11 @@ def native(dtype: Dtype) -> Dtype:
     return dtype if dtype.isnative else np.dtype(dtype.type)
 
 
+def kept_dtype(dtype: Dtype) -> Dtype:
+    """That of a result or a gradient which has its input's type."""
+    return FLOAT32 if dtype.names and dtype == BFLOAT16_TO_FLOAT32 else native(dtype)
+
+
 def float_dtype(dtype: Dtype) -> Dtype:
     """That of a mean: a float dtype itself, or one that is wide enough for these integers."""
     if is_float(dtype):

@@ -16,7 +16,6 @@ from sppool._schemes import (
     Ruler,
     Scheme,
     Window,
-    auto_is_adaptive,
     count_windows,
     faults,
     ruler,
@@ -33,10 +32,11 @@ def check_scheme(scheme: Any) -> Scheme:
 
 def window_of(size: int, bins: int, scheme: object) -> Window | None:
     """A named scheme's window, sound or not, if it has one."""
-    if scheme == "auto" and not auto_is_adaptive(size, bins):
+    if not isinstance(scheme, str) or bins > size:
+        return None
+    if scheme == "auto" and ruler(size, bins, scheme).divisor == 1:
         scheme = "solver"
-    has_window = isinstance(scheme, str) and scheme in WINDOWS and bins <= size
-    return WINDOWS[str(scheme)](size, bins) if has_window else None
+    return Window(*WINDOWS[scheme](size, bins, size // bins)) if scheme in WINDOWS else None
 
 
 def fault_of(size: int, bins: int, name: str) -> str:
@@ -45,7 +45,9 @@ def fault_of(size: int, bins: int, name: str) -> str:
         return "there are no cells"
     if name in TOTAL_SCHEMES:
         return ""
-    fault = next((words for words, applies in faults(size, bins, name).items() if applies), "")
+    fault = next(
+        (words for words, applies in faults(size, bins, size // bins, name).items() if applies), ""
+    )
     window = window_of(size, bins, name) if fault else None
     return fault.format(count=count_windows(size, window)) if window else fault
 
@@ -53,7 +55,7 @@ def fault_of(size: int, bins: int, name: str) -> str:
 def checked_ruler(size: int, bins: int, name: str) -> Ruler:
     if fault := fault_of(size, bins, name):
         # Another scheme that works here might fail on the next axis or level.
-        working = [f'scheme="{total}"' for total in TOTAL_SCHEMES if size]
+        working = [f'scheme="{total}"' for total in ("solver", "overlap", "adaptive") if size]
         raise ValueError(
             f'scheme="{name}" cannot lay {bins} bins over a size of {size}: {fault}; '
             f"use {' or '.join(working) or 'a map with cells'}"

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -44,6 +44,8 @@ class Pyramid:
         self.grids, self.scheme = options.grids, options.scheme
         self.layout = get_layout(options.layout)
         self.reduction = REDUCTIONS[options.reduce]
+        if self.scheme == "auto" and self.reduction.is_total:
+            self.scheme = "partition"
         counts = list(map(math.prod, self.grids))
         *starts, self.bins = itertools.accumulate(counts, initial=0)
         self.channels_fastest = options.order == "bin"
@@ -59,7 +61,7 @@ class Pyramid:
         self.counts: list[tuple[int, ...]] = list(zip(*self.grids, strict=True))
         axes = [self.layout.with_batch(batched).axes for batched in (False, True)]
         self.pooling = _native.Pooling(
-            self.grids, self.places, self.channels_fastest, options.reduce, axes
+            self.grids, self.places, self.channels_fastest, self.reduction, axes
         )
 
     def lay_axis(self, axis: int, size: int) -> _native.Axis:
@@ -109,6 +111,19 @@ def split_levels(rows: Any, grids: Sequence[Grid], order: Order) -> list[Any]:
         levels.append(level.reshape((*samples, channels, *grid)))
         start += bins
     return levels
+
+
+def join_levels(levels: list[Any], order: Order, concatenate: Callable[[Any, int], Any]) -> Any:
+    """Undo `split_levels`, for levels shaped (N, C, *grid)."""
+
+    def flattened(level: Any, first_axis: int) -> Any:
+        return level.reshape((*level.shape[:first_axis], math.prod(level.shape[first_axis:])))
+
+    levels = [flattened(level, 2) for level in levels]
+    if order == "level":
+        return concatenate([flattened(level, 1) for level in levels], 1)
+    joined = concatenate(levels, 2)
+    return flattened(joined.swapaxes(1, 2) if order == "bin" else joined, 1)
 
 
 def listed_axis(size: int, edges: Sequence[Any]) -> _native.Axis:

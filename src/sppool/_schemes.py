@@ -1,15 +1,24 @@
 """Where each scheme lays `bins` bins over an axis of `size` cells. See docs/solver.md.
 
-The formulas have no branches, so that they serve integers and integer tensors alike.
+The formulas serve integers and integer tensors alike, so they choose with `choose` and not `if`.
+They are given `share`, which is `size // bins`, since some runtimes cannot divide large integers.
 """
 
+import sys
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 Whole: TypeAlias = Any  # an integer, or a tensor of them
+Fields: TypeAlias = tuple[Whole, ...]  # those of a Window or a Ruler, which are slower to make
 Edges: TypeAlias = tuple[tuple[int, int], ...]
-SchemeName: TypeAlias = Literal["auto", "solver", "overlap", "paper", "caffe", "same", "adaptive"]
+SchemeName: TypeAlias = Literal[
+    "auto", "solver", "overlap", "paper", "caffe", "same", "adaptive", "partition"
+]
 Scheme: TypeAlias = SchemeName | Callable[[int, int], Iterable[tuple[int, int]]]
+
+SCHEMES: tuple[SchemeName, ...] = get_args(SchemeName)
+TOTAL_SCHEMES = ("auto", "solver", "overlap", "adaptive")  # they lay bins over any size from 1
+MOST_COARSE_BINS = 8  # up to here, `auto` is the solver at every size
 
 
 class Window(NamedTuple):
@@ -20,6 +29,10 @@ class Window(NamedTuple):
     padding: Any
 
 
+def divide(index: Whole, step: Whole, extra: Whole, divisor: Whole) -> Whole:
+    return (index * step + extra) // divisor
+
+
 class Ruler(NamedTuple):
     """Like a window whose stride and kernel are `step / divisor` and `length / divisor`."""
 
@@ -28,15 +41,12 @@ class Ruler(NamedTuple):
     divisor: Whole
     padding: Whole
 
-    def edges(self, index: Whole, size: Whole) -> tuple[Whole, Whole]:
+    def edges(self, index: Whole, size: Whole, divide: Any = divide) -> tuple[Whole, Whole]:
         """A bin's start and stop: rounded outwards to cells, and then clipped to the axis."""
-        position = index * self.step
-        start = position // self.divisor - self.padding
-        stop = ceil_div(position + self.length, self.divisor) - self.padding
-        return start * (start > 0), choose(stop > size, size, stop)
-
-
-Fields = TypeVar("Fields", Window, Ruler)
+        step, length, divisor, padding = self
+        start = divide(index, step, 0, divisor) - padding
+        stop = divide(index, step, length + divisor - 1, divisor) - padding
+        return choose(start > 0, start, 0), choose(stop > size, size, stop)
 
 
 def ceil_div(a: Whole, b: Whole) -> Whole:
@@ -46,75 +56,74 @@ def ceil_div(a: Whole, b: Whole) -> Whole:
 def choose(condition: Whole, chosen: Whole, other: Whole) -> Whole:
     if type(condition) is bool:
         return chosen if condition else other
-    return other + condition * (chosen - other)
+    library = type(condition).__module__.partition(".")[0]  # numpy or torch
+    return sys.modules[library].where(condition, chosen, other)
 
 
 def choose_fields(condition: Whole, chosen: Fields, other: Fields) -> Fields:
     if type(condition) is bool:
         return chosen if condition else other
-    return type(chosen)(*[choose(condition, a, b) for a, b in zip(chosen, other, strict=True)])
+    return tuple([choose(condition, a, b) for a, b in zip(chosen, other, strict=True)])
 
 
-def solver(size: Whole, bins: Whole) -> Window:
+def solver(size: Whole, bins: Whole, share: Whole) -> Fields:
     """Tile the axis if the padding for that is legal, and overlap otherwise."""
-    tiling = caffe(size, bins)
-    tiles = (bins > 1) & (2 * tiling.padding <= tiling.kernel)
-    return choose_fields(tiles, tiling, overlap(size, bins))
+    kernel, _, padding = tiling = caffe(size, bins, share)
+    return choose_fields((bins > 1) & (2 * padding <= kernel), tiling, overlap(size, bins, share))
 
 
-def overlap(size: Whole, bins: Whole) -> Window:
-    stride = choose(bins > 1, size // bins, 1)
-    return Window(size - (bins - 1) * stride, stride, 0)
+def overlap(size: Whole, bins: Whole, share: Whole) -> Fields:
+    stride = choose(bins > 1, share, 1)
+    return size - (bins - 1) * stride, stride, 0
 
 
-def paper(size: Whole, bins: Whole) -> Window:
-    return Window(ceil_div(size, bins), size // bins, 0)
+def paper(size: Whole, bins: Whole, share: Whole) -> Fields:
+    return share + (bins * share < size), share, 0
 
 
-def caffe(size: Whole, bins: Whole) -> Window:
-    kernel = ceil_div(size, bins)
-    return Window(kernel, kernel, ceil_div(bins * kernel - size, 2))
+def caffe(size: Whole, bins: Whole, share: Whole) -> Fields:
+    kernel = share + (bins * share < size)
+    return kernel, kernel, (bins * kernel - size + 1) // 2
 
 
-def same(size: Whole, bins: Whole) -> Window:
-    kernel = ceil_div(size, bins)
-    return Window(kernel, kernel, (bins * kernel - size) // 2)
+def same(size: Whole, bins: Whole, share: Whole) -> Fields:
+    kernel = share + (bins * share < size)
+    return kernel, kernel, (bins * kernel - size) // 2
 
 
 WINDOWS = {scheme.__name__: scheme for scheme in (solver, overlap, paper, caffe, same)}
-SCHEMES: tuple[SchemeName, ...] = get_args(SchemeName)
-TOTAL_SCHEMES = ("auto", "solver", "overlap", "adaptive")  # they lay bins over any size from 1
-MOST_COARSE_BINS = 8  # up to here, `auto` is the solver at every size
 
 
 def window_ruler(window: Window) -> Ruler:
     return Ruler(window.stride, window.kernel, 1, window.padding)
 
 
-def auto_is_adaptive(size: Whole, bins: Whole) -> Whole:
-    """Whether the solver has no window, or one that would blur a fine grid."""
-    kernel, stride, _ = solver(size, bins)
-    return (size < bins) | ((bins > MOST_COARSE_BINS) & (kernel > 2 * stride))
-
-
-def ruler(size: Whole, bins: Whole, name: str) -> Ruler:
+def ruler_fields(size: Whole, bins: Whole, share: Whole, name: str) -> Fields:
     """With fewer cells than bins there is no window, and cells repeat as in `adaptive`."""
-    adaptive = Ruler(size, size, bins, 0)
+    adaptive = size, size, bins, 0
     if name == "adaptive":
         return adaptive
-    if name == "auto":
-        window = solver(size, bins)
-        return choose_fields(auto_is_adaptive(size, bins), adaptive, window_ruler(window))
-    return choose_fields(size < bins, adaptive, window_ruler(WINDOWS[name](size, bins)))
+    if name == "partition":  # a length that turns rounding the stop up into rounding it down
+        return size, size - bins + 1, bins, 0
+    kernel, stride, padding = WINDOWS["solver" if name == "auto" else name](size, bins, share)
+    has_no_window = size < bins
+    if name == "auto":  # the window would blur a fine grid
+        has_no_window = has_no_window | ((bins > MOST_COARSE_BINS) & (kernel > 2 * stride))
+    return choose_fields(has_no_window, adaptive, (stride, kernel, 1, padding))
+
+
+def ruler(size: int, bins: int, name: str) -> Ruler:
+    return Ruler(*ruler_fields(size, bins, size // bins, name))
 
 
 def longest_bin(size: Whole, bins: int, name: str, *, or_smaller: bool) -> Whole:
     """A bound on the cells of any bin at this size, or also at smaller ones."""
+    share = size // bins
     if name == "auto" and bins > MOST_COARSE_BINS:
-        return 2 * (size // bins) + 2
+        return 2 * share + 2
     if name in ("auto", "solver", "overlap"):
-        return size // bins + (bins - 1 if or_smaller else size % bins) + 1
-    return size // bins + 2
+        return share + bins - 1 if or_smaller else size - (bins - 1) * share
+    return share + 2
 
 
 def counts_padding(scheme: Scheme) -> bool:
@@ -122,19 +131,20 @@ def counts_padding(scheme: Scheme) -> bool:
     return scheme == "caffe"
 
 
-def count_windows(size: Whole, window: Window) -> Whole:
+def count_windows(size: int, window: Window) -> int:
     """How many bins a framework's pooling layer makes."""
-    return (size + 2 * window.padding - window.kernel) // window.stride + 1
+    count: int = (size + 2 * window.padding - window.kernel) // window.stride + 1
+    return count
 
 
-def faults(size: Whole, bins: Whole, name: str) -> dict[str, Whole]:
+def faults(size: Whole, bins: Whole, share: Whole, name: str) -> dict[str, Whole]:
     """For each reason to refuse a scheme that is not total, whether it applies."""
-    kernel, stride, padding = WINDOWS[name](size, bins)
-    count = count_windows(size, Window(kernel, stride + (stride == 0), padding))
-    return {
-        "there are fewer cells than bins": size < bins,
-        # `same` pads unevenly, so the usual count does not apply to it.
-        "it would make {count} bins": (count != bins) & (name != "same"),
-        "its first bin would be empty": padding >= kernel,
-        "its last bin would be empty": (bins - 1) * stride - padding >= size,
-    }
+    found = {"there are fewer cells than bins": size < bins}
+    if name in WINDOWS:
+        kernel, stride, padding = WINDOWS[name](size, bins, share)
+        if name != "same":  # which pads unevenly, so that the usual count does not apply to it
+            left_over = size + 2 * padding - kernel - (bins - 1) * stride
+            found["it would make {count} bins"] = (left_over < 0) | (left_over >= stride)
+        found["its first bin would be empty"] = padding >= kernel
+        found["its last bin would be empty"] = (bins - 1) * stride - padding >= size
+    return found

@@ -54,3 +54,5 @@ inline Lanes<uint16_t, 32> to_half(__m512 floats) {
 #define _mm512_cmp_pd_mask _mm512_cmp_ps_mask
 #define _mm512_mask_max_ps(other, mask, a, b) (mask ? (a > b ? a : b) : other)
 #define _mm512_mask_max_pd _mm512_mask_max_ps
+#define _mm512_mask_min_ps(other, mask, a, b) (mask ? (a < b ? a : b) : other)
+#define _mm512_mask_min_pd _mm512_mask_min_ps

@@ -15,6 +15,11 @@ from sppool._arguments.inputs import as_numbers
 from sppool._arguments.layout import Layout
 
 
+def whole_crops(shape: Sequence[int]) -> Array:
+    """One entry that serves all (N, C, *spatial) maps without padding."""
+    return np.array([[(0, size) for size in shape[2:]]], np.int64)
+
+
 def from_sizes(sizes: Any, shapes: Sequence[tuple[int, ...]], layout: Layout) -> Array:
     """`shapes` are those of the arrays, as (N, C, *spatial)."""
     given = as_numbers(sizes, "sizes")
@@ -96,5 +101,5 @@ def _no_rectangle(sample: int, has_cells: bool) -> str:
         )
     return (
         f"mask[{sample}] has holes: its real cells are not one rectangle; to skip single cells, "
-        'set them to NaN and pass reduce="nanmax" or "nanmean" in place of the mask'
+        'set them to NaN and pass a reduction such as reduce="nanmean" in place of the mask'
     )

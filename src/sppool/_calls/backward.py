@@ -18,6 +18,7 @@ from sppool._dtypes import (
     bits_of,
     is_float,
     is_nan,
+    kept_dtype,
     native,
     widened,
 )
@@ -46,8 +47,8 @@ def spp_backward(
     """Return the gradient for float `x`, given `grad`, the gradient for `spp(x, ...)`.
 
     The options are those of `spp`. The result has the shape and dtype of `x`; for a list of
-    maps it is a list, and so is `out`. A maximum's gradient goes to the first maximal cell of
-    its bin, in row-major order.
+    maps it is a list, and so is `out`. The gradient of a maximum or a minimum goes to the
+    first such cell of its bin, in row-major order.
 
     >>> spp_backward(np.array([1.0, 3.0, 3.0, 2.0]), [10, 1, 2], (1, 2), layout="L")
     array([ 0., 11.,  2.,  0.])
@@ -71,7 +72,7 @@ def spp_backward(
     if outs is None or len(outs) != len(arrays):
         raise ValueError(f"out must be a list of {len(arrays)} arrays, one for each of x")
     for item, target in zip(arrays, outs, strict=True):
-        check_out(target, item.shape, call.dtype)
+        check_out(target, item.shape, kept_dtype(item.dtype))
     check_separate(outs, [*arrays, grad])
     for target, gradient in zip(outs, backward(call, arrays, grad, threads, outs), strict=True):
         if gradient is not target:
@@ -83,56 +84,55 @@ def backward(
     call: Call, arrays: list[Array], grad: Array, threads: int | None, outs: Any = None
 ) -> list[Array]:
     """Return a gradient for each array. It is that of `outs` where the layouts allow."""
-    pyramid, summed = call.pyramid, at_least_float32(call.dtype)
-    many_bins = summed == FLOAT32 and pyramid.bins > MOST_FLOAT32_TERMS and grad.size
+    if not arrays:
+        return []
+    pyramid, dtype = call.pyramid, kept_dtype(arrays[0].dtype)
+    reduction, summed = pyramid.reduction, at_least_float32(dtype)
+    many_bins = pyramid.bins > MOST_FLOAT32_TERMS and summed == FLOAT32 and grad.size
     if many_bins and pyramid.most_bins_per_cell(call.axes) > MOST_FLOAT32_TERMS:
-        return _backward_in_float64(call, arrays, grad, threads)
+        wide = backward(call, [widened(x).astype(FLOAT64) for x in arrays], grad, threads)
+        return [_rounded(gradient.astype(FLOAT32), dtype) for gradient in wide]
     grad = np.ascontiguousarray(grad, summed)
     gradients = [
         _zeros_like(x, pyramid.layout.of_item(x.ndim), summed, outs[index] if outs else None)
         for index, x in enumerate(arrays)
     ]
-    if not pyramid.reduction.averages:
-        arrays = [_laid_like(*pair) for pair in zip(arrays, gradients, strict=True)]
-        call.route(arrays, grad, gradients, threads)
-    elif pyramid.reduction.skips_nan:
+    if reduction.merge.selects:
+        call.route(list(map(_laid_like, arrays, gradients)), grad, gradients, threads)
+    elif reduction.skips_nan:
         _spread_over_numbers(call, arrays, grad, gradients, threads)
     else:
         call.spread(grad, gradients, threads)
-    return gradients if summed == call.dtype else [_rounded(g, call.dtype) for g in gradients]
-
-
-def _backward_in_float64(
-    call: Call, arrays: list[Array], grad: Array, threads: int | None
-) -> list[Array]:
-    wide = Call(call.pyramid, call.axes, call.crops, call.shape, FLOAT64)
-    arrays = [widened(x).astype(FLOAT64) for x in arrays]
-    gradients = [each.astype(FLOAT32) for each in backward(wide, arrays, grad, threads)]
-    return gradients if call.dtype == FLOAT32 else [_rounded(g, call.dtype) for g in gradients]
+    return gradients if summed == dtype else [_rounded(each, dtype) for each in gradients]
 
 
 def _spread_over_numbers(
     call: Call, arrays: list[Array], grad: Array, gradients: list[Array], threads: int | None
 ) -> None:
     """Give every cell of a bin what each of its numbers is due, and then clear the NaN cells."""
-    pyramid, missing = call.pyramid, list(map(is_nan, arrays))
-    means = pyramid_for(pyramid.options._replace(reduce="mean"))
+    scale = 1.0
+    if call.pyramid.reduction.divides:
+        counted = _share_counted(call, arrays, threads)
+        # Scaling by a power of two is exact, and keeps a gradient from overflowing on the way.
+        scale = 2.0 ** math.floor(math.log2(counted.min(initial=1)))
+        grad = (grad * (scale / counted)).astype(grad.dtype)
+    call.spread(grad, gradients, threads)
+    for gradient, x in zip(gradients, arrays, strict=True):
+        np.copyto(gradient, 0, where=is_nan(x))
+        if scale != 1:
+            gradient /= scale
 
-    def mean_of(flags: list[Array]) -> Array:
-        counting = Call(means, call.axes, call.crops, call.shape, FLOAT64)
-        return counting.pool([cells.astype(np.int32) for cells in flags], None, threads)
 
-    counted = mean_of([~cells for cells in missing])  # the part of each bin that its mean counts
-    if counts_padding(pyramid.scheme):
-        counted += 1 - mean_of([np.ones_like(cells) for cells in missing])
+def _share_counted(call: Call, arrays: list[Array], threads: int | None) -> Array:
+    """The part of each bin's size that is left when its NaN cells are skipped, or 1 for none."""
+    means = pyramid_for(call.pyramid.options._replace(reduce="mean"))
+    counting = Call(means, call.axes, call.crops, call.shape, FLOAT64)
+    # The mean of int32 is float64, which tells one number from none in any bin.
+    counted = counting.pool([(~is_nan(x)).astype(np.int32) for x in arrays], None, threads)
+    if counts_padding(means.scheme):
+        counted += 1 - counting.pool([np.ones_like(x, np.int32) for x in arrays], None, threads)
     counted[counted == 0] = 1
-    # Scaling by a power of two is exact, and keeps a gradient from overflowing on the way.
-    scale = 2.0 ** math.floor(math.log2(counted.min(initial=1)))
-    due = (grad * (scale / counted)).astype(grad.dtype)
-    call.spread(due, gradients, threads)
-    for gradient, cells in zip(gradients, missing, strict=True):
-        np.copyto(gradient, 0, where=cells)
-        gradient /= scale
+    return counted
 
 
 def _zeros_like(x: Array, layout: Layout, dtype: Dtype, out: Array | None) -> Array:
@@ -168,6 +168,8 @@ def _laid_like(x: Array, gradient: Array) -> Array:
 
 
 def _rounded(gradient: Array, dtype: Dtype) -> Array:
+    if dtype == gradient.dtype:
+        return gradient
     rounded = np.empty_like(gradient, dtype)
     _native.round_gradient(gradient, rounded)
     return rounded

@@ -34,11 +34,11 @@ def spp(
         zarr and xarray arrays are read a piece at a time.
     levels : int, or sequence of ints or of one int for each spatial axis
         Bin counts, in output order.
-    reduce : {"max", "mean", "nanmax", "nanmean"}
-        The last two leave NaN cells out.
-    scheme : {"auto", "solver", "overlap", "paper", "caffe", "same", "adaptive"} or function
-        Where the bins lie. A function maps (size, bins) to (start, stop) pairs, and must
-        always give the same answer.
+    reduce : {"max", "min", "mean", "sum", "nanmax", "nanmin", "nanmean", "nansum"}
+        The last four leave NaN cells out.
+    scheme : {"auto", "solver", "overlap", "paper", "caffe", "same", "adaptive", "partition"}
+        Where the bins lie. It may also be a function from (size, bins) to (start, stop) pairs,
+        which must always give the same answer.
     layout : str, optional
         The axes of `x`: optional N and C, and one to three of D, H, W and L. By default "NCHW".
     order : {"level", "channel", "bin"}

@@ -1,20 +1,26 @@
 """Lazy pooling of Dask arrays. Tasks are plain functions of plain values, so names are stable."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+import operator
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
 
 from sppool._arguments.checks import Array
+from sppool._arguments.crops import whole_crops
 from sppool._arguments.inputs import as_array
 from sppool._calls.prepared import as_it_is, prepare_for
-from sppool._dtypes import Dtype
-from sppool._large.tiles import Share, merge_tiles, pool_tile, whole_crops
+from sppool._large import chunks
+from sppool._large.tiles import Partial, pool_tile
 from sppool._native import Call
 from sppool._pyramid import Options, Pyramid, pyramid_for
+
+MOST_TILES_A_MERGE = 32
 
 
 def lazy_spp(
@@ -31,41 +37,22 @@ def lazy_spp(
     plain = as_array(x._meta, "x", pyramid.reduction)
     if plain.dtype != x.dtype:  # masked integers become floats
         x = x.map_blocks(as_array, "x", pyramid.reduction, meta=plain)
-    layout, whole = pyramid.layout, sizes is None and mask is None
+    layout = pyramid.layout
     shape = layout.shape_of(x.shape)
-    if any(map(math.isnan, shape[whole:])):
+    needed = shape[1:] if sizes is None and mask is None else shape
+    if any(map(math.isnan, needed)):
         raise ValueError(f"x has shape {x.shape}; call x.compute_chunk_sizes() first")
     call, _ = prepare_for(pyramid, x, sizes, mask, layout_named=layout_named, view=as_it_is)
 
     maps = layout.view(x)
-    axes = "nc" + "".join(layout.spatial)
-    options = pyramid.options._replace(layout=axes.upper())
+    options = pyramid.options._replace(layout="NC" + "".join(layout.spatial))
     threads = threads or (1 if max(maps.numblocks) > 1 else None)  # Dask has its own threads
-    meta = np.empty((0, 0), call.dtype)
-    # The blocks of these inputs are matched by their number, whatever their length.
-    blockwise = functools.partial(da.blockwise, align_arrays=False, meta=meta)
-    crops: tuple[Any, str | None] = None, None
-    if call.crops is not None:
-        crops = da.from_array(call.crops, chunks=(maps.chunks[0], -1, -1)), "nae"
-    width = {"v": call.shape[-1]}
-
-    if max(maps.numblocks[1:]) == 1:
-        pool = functools.partial(_pool_samples, options=options, threads=threads)
-        y = blockwise(pool, "nv", maps, axes, *crops, new_axes=width, concatenate=True)
-        return y if layout.batched else y[0]
-
-    corners = []
-    for axis, chunks in zip(axes[1:], maps.chunks[1:], strict=True):
-        corners += [da.from_array(np.cumsum([0, *chunks[:-1]]), chunks=1), axis]
-    pool_one = functools.partial(
-        _pool_tile, shape=(1, *shape[1:]), options=options, threads=threads
-    )
-    meta_of_tiles = np.empty((0,) * len(axes), object)
-    tiles = blockwise(
-        pool_one, axes, maps, axes, *crops, *corners, concatenate=True, meta=meta_of_tiles
-    )
-    merge = functools.partial(_merge, options=options, width=call.shape[-1], dtype=call.dtype)
-    y = blockwise(merge, "nv", tiles, axes, new_axes=width, concatenate=False)
+    if 0 in call.shape:
+        y = da.zeros((shape[0], call.shape[-1]), dtype=call.dtype, chunks=-1)
+    elif max(maps.numblocks[1:]) == 1:
+        y = _by_samples(maps, call, options, threads)
+    else:
+        y = _by_tiles(maps, call, options, threads)
     return y if layout.batched else y[0]
 
 
@@ -74,6 +61,21 @@ def _plain(block: Any, options: Options) -> Array:
     if plain.dtype != block.dtype:
         raise TypeError("x has masked blocks, but its meta is plain; wrap x in da.ma.masked_array")
     return plain
+
+
+def _by_samples(maps: Any, call: Call, options: Options, threads: int | None) -> Any:
+    crops: tuple[Any, str | None] = None, None
+    if call.crops is not None:
+        crops = da.from_array(call.crops, chunks=(maps.chunks[0], -1, -1)), "Nae"
+    pool = functools.partial(_pool_samples, options=options, threads=threads)
+    # The blocks of the inputs are matched by their number, whatever their length.
+    return da.blockwise(
+        *(pool, "Nv", maps, options.layout, *crops),
+        new_axes={"v": call.shape[-1]},
+        concatenate=True,
+        align_arrays=False,
+        meta=np.empty((0, 0), call.dtype),
+    )
 
 
 def _pool_samples(block: Any, crops: Array | None, options: Options, threads: int | None) -> Array:
@@ -85,25 +87,93 @@ def _pool_samples(block: Any, crops: Array | None, options: Options, threads: in
     return call.pool(arrays, None, threads)
 
 
+class _TileGraph:
+    """A task for each tile, and for each chunk of the result a tree that merges its tiles."""
+
+    def __init__(self, maps: Any, call: Call, options: Options, threads: int | None) -> None:
+        self.call, self.options, self.threads = call, options, threads
+        self.name = "spp-" + tokenize(maps, options, call.crops, threads)
+        self.blocks = maps.__dask_keys__()
+        self.starts = [[0, *itertools.accumulate(sizes[:-1])] for sizes in maps.chunks[1:]]
+        self.tile_cells = math.prod(map(max, maps.chunks[1:]))
+        self.tasks: dict[Any, Any] = {}
+
+    def add_tile(self, index: tuple[int, ...], crops: Array) -> Any:
+        key = f"tile-{self.name}", *index
+        corner = [starts[i] for starts, i in zip(self.starts, index[1:], strict=True)]
+        pool = functools.partial(_pool_tile, corner, crops, self.options, self.threads)
+        self.tasks[key] = pool, functools.reduce(operator.getitem, index, self.blocks)
+        return key
+
+    def add_tree(self, keys: list[Any], chunk: chunks.Chunk) -> Any:
+        """Merge tiles that share bins, so few at a time that what waits is about a tile's size."""
+        at_once = min(max(self.tile_cells // chunk.width, 2), MOST_TILES_A_MERGE)
+        gather = functools.partial(_gather, chunk, self.options)
+
+        def add_merge(sources: list[Any]) -> Any:
+            key = f"merge-{self.name}", len(self.tasks)
+            self.tasks[key] = gather, *sources
+            return key
+
+        if len(chunk.levels) < len(self.options.grids):  # so that other levels need not wait too
+            keys = [add_merge([key]) for key in keys]
+        while len(keys) > 1:
+            keys = [add_merge(keys[i : i + at_once]) for i in range(0, len(keys), at_once)]
+        return keys[0]
+
+    def add_chunk(self, key: Any, samples: int, chunk: chunks.Chunk, crops: Array) -> None:
+        """`samples` is the number of a block along N."""
+        groups = chunks.tiles_of(chunk, self.call.pyramid, self.starts, crops)
+        keys = [
+            self.add_tree([self.add_tile((samples, *tile), crops) for tile in group], chunk)
+            for group in groups
+        ]
+        finish = functools.partial(_finish, chunk, self.options, crops, self.call.dtype)
+        self.tasks[key] = finish, *keys
+
+
+def _by_tiles(maps: Any, call: Call, options: Options, threads: int | None) -> Any:
+    tiled = _TileGraph(maps, call, options, threads)
+    cut = chunks.cut_result(call.pyramid, maps.shape[1], tiled.tile_cells)
+    # Dask has two kinds of array. This one lends its kind, shape and keys, but none of its tasks.
+    model = da.blockwise(
+        *(max, "Nv", maps, options.layout),
+        name=tiled.name,
+        new_axes={"v": tuple([chunk.width for chunk in cut])},
+        meta=np.empty((0, 0), call.dtype),
+    )
+    first = 0
+    for number, (samples, keys) in enumerate(
+        zip(maps.chunks[0], model.__dask_keys__(), strict=True)
+    ):
+        crops = whole_crops(maps.shape)
+        if call.crops is not None and samples:
+            crops = call.crops[first : first + samples]
+        for key, chunk in zip(keys, cut, strict=True):
+            tiled.add_chunk(key, number, chunk, crops)
+        first += samples
+    rebuild, arguments = model.__dask_postpersist__()
+    if not hasattr(maps, "__dask_layers__"):  # the newer kind
+        return rebuild({**maps.__dask_graph__(), **tiled.tasks}, *arguments)
+    return rebuild(HighLevelGraph.from_collections(model.name, tiled.tasks, [maps]), *arguments)
+
+
+# Each task also passes on the number of samples, which Dask may not know.
+_Pooled = tuple[int, list[Partial]]
+
+
 def _pool_tile(
-    block: Any,
-    crops: Array | None,
-    *corner: Array,
-    shape: tuple[int, ...],
-    options: Options,
-    threads: int | None,
-) -> tuple[int, list[Share]]:
-    crops = whole_crops(shape) if crops is None else crops
-    starts = [int(start[0]) for start in corner]
-    return len(block), pool_tile(_plain(block, options), starts, crops, options, threads)
+    corner: list[int], crops: Array, options: Options, threads: int | None, block: Any
+) -> _Pooled:
+    return len(block), pool_tile(_plain(block, options), corner, crops, options, threads)
 
 
-def _flatten(nested: Any) -> Iterator[tuple[int, list[Share]]]:
-    for item in nested:
-        yield from _flatten(item) if isinstance(item, list) else [item]
+def _gather(chunk: chunks.Chunk, options: Options, *tiles: _Pooled) -> _Pooled:
+    return tiles[0][0], chunks.gather(chunk, options, *[partials for _, partials in tiles])
 
 
-def _merge(tiles: list[Any], options: Options, width: int, dtype: Dtype) -> Array:
-    samples, shares = zip(*_flatten(tiles), strict=True)
-    rows = np.empty((samples[0], width), dtype)
-    return merge_tiles((share for own in shares for share in own), pyramid_for(options), rows)
+def _finish(
+    chunk: chunks.Chunk, options: Options, crops: Array, dtype: Any, *tiles: _Pooled
+) -> Array:
+    partials = [own for _, own in tiles]
+    return chunks.finish(chunk, options, crops, dtype, tiles[0][0], *partials)

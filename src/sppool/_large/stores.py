@@ -1,20 +1,25 @@
 """Arrays that lie on disk, in h5py, netCDF4, zarr or xarray. They are read in bounded pieces."""
 
+import collections
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from sppool._arguments.checks import Array
+from sppool._arguments.crops import whole_crops
 from sppool._arguments.inputs import as_array, is_dask, is_instance
 from sppool._arguments.layout import Layout
 from sppool._dtypes import is_real
-from sppool._large.tiles import merge_tiles, pool_tile, whole_crops
+from sppool._large import chunks
+from sppool._large.tiles import Partial, merge_alike, pool_tile
 from sppool._native import Call
+from sppool._pyramid import Pyramid
 from sppool._reductions import Reduction
 
 PIECE_BYTES = 8 << 20
@@ -88,24 +93,17 @@ def _chunk_starts(array: Any, layout: Layout) -> list[tuple[Sequence[int], int]]
 
 def _cut_into_pieces(array: Any, layout: Layout) -> list[list[slice]]:
     """Slices for N, C and each spatial axis. They hold whole chunks, so none is unpacked twice."""
-    shape, chunks = layout.shape_of(array.shape), _chunk_starts(array, layout)
+    shape, stored = layout.shape_of(array.shape), _chunk_starts(array, layout)
     piece, slices = list(shape), {}
     # Samples first, as they need no merging. Then the other axes, slowest first.
     for axis in [0, *sorted(range(1, len(shape)), key=layout.axes.__getitem__)]:
-        starts, largest = chunks[axis]
+        starts, largest = stored[axis]
         others = math.prod(piece[:axis] + piece[axis + 1 :]) * array.dtype.itemsize
         count = max(PIECE_BYTES // max(others * largest, 1), 1)
         piece[axis] = min(count * largest, shape[axis])
         cuts = itertools.pairwise([*starts[::count], shape[axis]])
         slices[axis] = list(itertools.starmap(slice, cuts))
     return [slices[axis] for axis in range(len(shape))]
-
-
-def _read_tiles(
-    store: Any, layout: Layout, samples: slice, slices: list[list[slice]]
-) -> Iterator[tuple[Array, list[int]]]:
-    for cells in itertools.product(*slices):
-        yield store[layout.arrange([samples, *cells])], [each.start for each in cells]
 
 
 @contextlib.contextmanager
@@ -120,28 +118,62 @@ def filling(result: Array, arrays: list[Any], *, is_users: bool) -> Iterator[Arr
         yield result
 
 
-def pool(call: Call, arrays: list[Any], rows: Array, threads: int | None) -> Array:
-    pyramid = call.pyramid
-    if not rows.size:
-        return rows
-    table, first_row = np.asarray(rows).reshape(-1, rows.shape[-1]), 0
-    for store in arrays:
-        layout = pyramid.layout.of_item(store.ndim)
-        shape, (by_sample, *slices) = layout.shape_of(store.shape), _cut_into_pieces(store, layout)
+def pool(call: Call, arrays: list[Any], result: Array, threads: int | None) -> None:
+    if not result.size:
+        return
+    table, first = np.asarray(result).reshape(-1, result.shape[-1]), 0
+    for array in arrays:
+        layout = call.pyramid.layout.of_item(array.ndim)
+        shape, (by_sample, *slices) = layout.shape_of(array.shape), _cut_into_pieces(array, layout)
         for samples in by_sample:
-            own = slice(first_row + samples.start, first_row + samples.stop)
+            own = slice(first + samples.start, first + samples.stop)
             crops = None if call.crops is None else call.crops[own]
-            tiles = _read_tiles(store, layout, samples, slices)
+            read = functools.partial(_read, array, layout, samples)
             if max(map(len, slices)) == 1:
-                part = Call(pyramid, call.axes, crops, table[own].shape, call.dtype)
-                part.pool([next(tiles)[0]], table[own], threads)
-                continue
-            crops = whole_crops(shape) if crops is None else crops
-            shares = (
-                share
-                for tile, corner in tiles
-                for share in pool_tile(layout.view(tile), corner, crops, pyramid.options, threads)
+                part = Call(call.pyramid, call.axes, crops, table[own].shape, call.dtype)
+                part.pool([read([each[0] for each in slices])], table[own], threads)
+            else:
+                crops = whole_crops(shape) if crops is None else crops
+                _pool_tiles(call.pyramid, layout, read, slices, crops, table[own], threads)
+        first += shape[0]
+
+
+def _read(array: Any, layout: Layout, samples: slice, cells: list[slice]) -> Any:
+    return array[layout.arrange([samples, *cells])]
+
+
+def _pool_tiles(
+    pyramid: Pyramid,
+    layout: Layout,
+    read: Callable[[list[slice]], Array],
+    slices: list[list[slice]],
+    crops: Array,
+    table: Array,
+    threads: int | None,
+) -> None:
+    """Read each tile once, and finish each chunk of the result after its last tile."""
+    options, starts = pyramid.options, [[each.start for each in axis] for axis in slices]
+    tile_cells = math.prod([axis[0].stop for axis in slices])
+    cut = chunks.cut_result(pyramid, slices[0][-1].stop, tile_cells)
+    columns = list(itertools.accumulate([chunk.width for chunk in cut], initial=0))
+    needs = [set().union(*chunks.tiles_of(chunk, pyramid, starts, crops)) for chunk in cut]
+    needed_by = collections.defaultdict(list)
+    for number, tiles in enumerate(needs):
+        for tile in tiles:
+            needed_by[tile].append(number)
+
+    waiting: dict[int, list[Partial]] = collections.defaultdict(list)
+    for tile in sorted(needed_by):
+        cells = [axis[index] for axis, index in zip(slices, tile, strict=True)]
+        corner = [each.start for each in cells]
+        partials = pool_tile(layout.view(read(cells)), corner, crops, options, threads)
+        for number in needed_by[tile]:
+            chunk = cut[number]
+            waiting[number] = merge_alike(
+                waiting[number] + chunks.gather(chunk, options, partials), pyramid.reduction
             )
-            merge_tiles(shares, pyramid, table[own])
-        first_row += shape[0]
-    return rows
+            needs[number].remove(tile)
+            if not needs[number]:
+                table[:, columns[number] : columns[number + 1]] = chunks.finish(
+                    chunk, options, crops, table.dtype, len(table), waiting.pop(number)
+                )

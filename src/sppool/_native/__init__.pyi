@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sppool._pyramid import Pyramid
+from sppool._reductions import Reduction
 
 _Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 _Axes: TypeAlias = list[dict[int, Axis]]
@@ -19,7 +20,7 @@ class Pooling:
         grids: Sequence[tuple[int, ...]],
         places: Sequence[tuple[int, int, int]],
         channels_fastest: bool,
-        reduction: str,
+        reduction: Reduction,
         axes: Sequence[tuple[int, ...]],
     ) -> None: ...
 
@@ -51,6 +52,7 @@ class Call:
         is_list: bool = False,
     ) -> None: ...
     def pool(self, arrays: list[_Array], result: _Array | None, threads: int | None) -> _Array: ...
+    def add_up(self, arrays: list[_Array], totals: _Array, threads: int | None) -> None: ...
     def route(
         self, arrays: list[_Array], grad: _Array, gradients: list[_Array], threads: int | None
     ) -> None: ...

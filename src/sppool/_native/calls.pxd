@@ -9,8 +9,9 @@ from sppool._native.engine cimport Plan
 
 cdef enum Purpose:
     POOLING
-    ROUTING    # the gradient of a maximum
-    SPREADING  # the gradient of a mean, whose map is that gradient
+    ADDING_UP  # totals that are to be merged with those of other tiles
+    ROUTING    # the gradient of a maximum or a minimum
+    SPREADING  # the gradient of a sum or a mean, whose map is that gradient
 
 
 cdef Plan make_plan(Pooling pooling, const Map* m, Edges edges, Purpose purpose)

@@ -51,7 +51,7 @@ def _gradients_in_graph(
     pyramid = call.pyramid
     counts = [bins for grid in pyramid.grids for bins in grid]
     options = counts, pyramid.options.reduce, scheme, pyramid.options.order
-    rows, first, gradients = grad.reshape(-1, call.shape[-1]), 0, []
+    rows, first, gradients = torch.atleast_2d(grad), 0, []
     for x in tensors:
         layout = pyramid.layout.of_item(x.dim())
         maps = x[layout.new_axes].permute(layout.order)

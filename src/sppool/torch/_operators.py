@@ -22,7 +22,7 @@ from sppool._native import Call
 from sppool._pyramid import Pyramid, get_pyramid
 from sppool._schemes import Scheme
 from sppool.torch import _kernel
-from sppool.torch._tensor_form import pool_in_operators, result_dtype
+from sppool.torch._tensor_form import is_exporting, is_jit_tracing, pool_in_operators, result_dtype
 
 _custom_schemes: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -51,10 +51,6 @@ def is_transformed(x: Tensor) -> bool:
     return torch._C._are_functorch_transforms_active() or (
         forward_ad.unpack_dual(x).tangent is not None
     )
-
-
-def is_jit_tracing() -> bool:
-    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
 def has_values(x: Tensor) -> bool:
@@ -124,7 +120,7 @@ def choose_form(
     sizes: Any = None,
     mask: Any = None,
 ) -> Tensor:
-    exports, transformed = torch.onnx.is_in_onnx_export(), is_transformed(x)
+    exports, transformed = is_exporting(), is_transformed(x)
     if x.is_cpu and not exports and not transformed:
         y: Tensor = POOL(x, counts, reduce, scheme, order, sizes, mask)
         return y

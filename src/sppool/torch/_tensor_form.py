@@ -1,216 +1,192 @@
-"""The pyramid in PyTorch's own operators: for ONNX, other devices and torch.func.
-
-Along each axis, every bin gathers as many cells as the longest has, repeating its last, and is
-then reduced. So the number of operators depends on the levels and axes alone.
-"""
+"""The pyramid in PyTorch's own operators: for exported files, other devices and torch.func."""
 
 import functools
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sppool import _geometry
-from sppool._arguments import crops as _crops
-from sppool._pyramid import Pyramid
-from sppool._schemes import (
-    TOTAL_SCHEMES,
-    Scheme,
-    Whole,
-    choose,
-    counts_padding,
-    faults,
-    longest_bin,
-    ruler,
-)
+from sppool._arguments.crops import check_mask_shape, check_only_one, check_sizes_shape
+from sppool._pyramid import Pyramid, join_levels
+from sppool._schemes import TOTAL_SCHEMES, counts_padding
+from sppool.torch import _windows
+from sppool.torch._gathering import Crop, Gatherer
 
 
-class Extent(NamedTuple):
-    """The real cells along one axis. Tensors have the shape (N or 1, 1, 1)."""
-
-    start: Whole
-    length: Whole
+def is_jit_tracing() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
-class Taps(NamedTuple):
-    """Which cells each bin gathers, and their weights in a mean: (N or 1, bins, longest)."""
-
-    cells: Any
-    sizes: Any  # a cell's weight is one over this
-
-
-def _taps(starts: Any, stops: Any, kernel: Any, offsets: Any) -> Taps:
-    """For numpy arrays or tensors. `kernel` is None unless a mean divides by it."""
-    cells, last = starts + offsets, stops - 1
-    # The last cell shares its weight with its repeats: a weight of 0 would make NaN of infinity.
-    copies = choose(cells < last, 1, offsets[-1:] + 1 - (last - starts))
-    sizes = copies * (stops - starts if kernel is None else kernel)
-    return Taps(choose(cells < last, cells, last), sizes)
-
-
-def _fixed_taps(size: int, bins: int, scheme: Scheme) -> Taps:
-    starts, stops = np.transpose(_geometry.edges(size, bins, scheme))[:, None, :, None]
-    kernel = _geometry.solve(size, bins, scheme).kernel if counts_padding(scheme) else None
-    return _taps(starts, stops, kernel, np.arange((stops - starts).max()))
-
-
-_named_taps = functools.lru_cache(64)(_fixed_taps)  # it would keep a custom scheme alive
+def is_exporting() -> bool:
+    """Whether the operators will run in another runtime, whose faults they must avoid."""
+    return torch.onnx.is_in_onnx_export() or is_jit_tracing()
 
 
 class Pooler:
-    """Pools channels-last tensors of one shape. `refused` has a flag for each bad size."""
+    """Pools tensors of one shape, (N, C, *spatial), into a list of levels."""
 
-    def __init__(self, x: Tensor, pyramid: Pyramid, extents: list[Extent] | None) -> None:
-        self.pyramid, self.device, self.is_cropped = pyramid, x.device, extents is not None
-        self.is_eager = type(x) is Tensor
-        self.sizes: list[Any] = list(x.shape[2:])
-        self.extents = extents or [Extent(0, self._length(size)) for size in self.sizes]
-        self.refused: list[Tensor] = []
-        self.taps = [list(map(self._lay, range(len(grid)), grid)) for grid in pyramid.grids]
+    def __init__(
+        self, x: Tensor, pyramid: Pyramid, crops: list[Crop] | None, for_gradient: bool
+    ) -> None:
+        self.pyramid, self.for_gradient, self.exports = pyramid, for_gradient, is_exporting()
+        shape: list[Any] = list(x.shape[2:])
+        if callable(pyramid.scheme):
+            shape = list(map(_fixed_size, shape))
+        self.windows: list[Any] = [None] * len(pyramid.grids)
+        if not crops and all(type(size) is int for size in shape):
+            for axis, size in enumerate(shape):
+                pyramid.lay_axis(axis, size)  # which says what is wrong, if anything
+            # Runtimes lack the operators for other dtypes, and PyTorch's need a channel.
+            dtypes = [torch.float32] if self.exports else [torch.float32, torch.float64]
+            if x.dtype in dtypes and not (type(x.shape[1]) is int and x.shape[1] == 0):
+                self.windows = [_windows.window_of_level(pyramid, shape, g) for g in pyramid.grids]
+        self.levels = list(zip(pyramid.grids, self.windows, strict=True))
+        others = [grid for grid, window in self.levels if window is None]
+        self.gatherer = Gatherer(x, pyramid, others, crops, self.exports)
 
-    def _length(self, size: Any) -> Whole:
-        """An integer if the taps can be constants, which a graph may not be able to hold."""
-        if type(size) is int and self.is_eager:
-            return size
-        if not callable(self.pyramid.scheme):
-            return torch.zeros((1, 1, 1), dtype=torch.int64, device=self.device) + size
-        if type(size) is not int and torch.onnx.is_in_onnx_export():
-            raise ValueError(
-                "a custom scheme is a Python function, so it exports to ONNX only at a fixed size; "
-                "leave the spatial axes out of dynamic_shapes, or use a named scheme"
-            )
-        return int(size)
-
-    def _lay(self, axis: int, bins: int) -> Taps | None:
-        """None for one bin over the whole axis."""
-        scheme, (start, length) = self.pyramid.scheme, self.extents[axis]
-        if type(length) is int:
-            self.pyramid.lay_axis(axis, length)  # which says what is wrong, if anything
-        elif type(self.sizes[axis]) is int and not self.is_cropped:
-            self.pyramid.lay_axis(axis, self.sizes[axis])
-        else:
-            self.refused.append(length < 1)
-            length = length.clamp(min=1)
-            if scheme not in TOTAL_SCHEMES:
-                self.refused += faults(length, bins, str(scheme)).values()
-        if bins == 1 and not self.is_cropped and not callable(scheme):
-            return None
-        if type(length) is int:
-            fixed = (_fixed_taps if callable(scheme) else _named_taps)(length, bins, scheme)
-            return Taps(*[torch.as_tensor(part, device=self.device) for part in fixed])
-
-        laid = ruler(length, bins, str(scheme))
-        starts, stops = laid.edges(torch.arange(bins, device=self.device)[:, None], length)
-        longest = longest_bin(self.sizes[axis], bins, str(scheme), or_smaller=self.is_cropped)
-        offsets = torch.arange(longest, device=self.device)
-        taps = _taps(starts, stops, laid.length if counts_padding(scheme) else None, offsets)
-        cells = (taps.cells + start).clamp(min=0).clamp(max=self.sizes[axis] - 1)
-        return Taps(cells, taps.sizes)
-
-    def _gather(self, x: Tensor, axis: int, cells: Tensor) -> Tensor:
-        """Replace an axis of `x` with two: the bins, and their cells."""
-        if not self.is_cropped:
-            return torch.unflatten(x.index_select(axis, cells.flatten()), axis, cells.shape[1:])
-        x = x.movedim(axis, 1)
-        firsts = torch.arange(x.shape[0], device=x.device)[:, None, None] * x.shape[1]
-        rows = x.flatten(0, 1).index_select(0, (cells + firsts).flatten())
-        return torch.unflatten(rows, 0, cells.shape).movedim((1, 2), (axis, axis + 1))
-
-    def means(self, x: Tensor) -> list[Tensor]:
-        """Cells are divided before they are added, so that no sum overflows."""
-        levels = []
-        for axes in self.taps:
-            level = x
-            for axis, taps in enumerate(axes, start=1):
-                if taps is None:
-                    # Not the level's own shape: an exporter may take that for a constant 1.
-                    length = self.extents[axis - 1].length
-                    length = length if type(length) is int else length.reshape(()).to(x.dtype)
-                    level = (level / length).sum(axis, keepdim=True)
-                    continue
-                before, after = (None,) * (axis - 1), (None,) * (x.dim() - axis - 1)
-                sizes = taps.sizes[(slice(None), *before, ..., *after)].to(x.dtype)
-                level = (self._gather(level, axis, taps.cells) * sizes.reciprocal()).sum(axis + 1)
-            levels.append(level)
+    def _each_level(self, x: Tensor, by_window: Any, by_gathering: Any) -> list[Tensor]:
+        channels_last = x.movedim(1, -1).contiguous() if None in self.windows else None
+        # Maxima of bins that cover the map have the same maximum as the map, and are far fewer.
+        may_nest = self.pyramid.reduction.merge.selects and not self.for_gradient
+        may_nest &= self.pyramid.scheme in TOTAL_SCHEMES
+        levels: list[Tensor] = []
+        for grid, window in self.levels:
+            if window:
+                levels.append(by_window(x, window))
+            elif may_nest and levels and max(grid) == 1 and not self.gatherer.crops:
+                levels.append(by_gathering(levels[-1].movedim(1, -1), grid).movedim(-1, 1))
+            else:
+                levels.append(by_gathering(channels_last, grid).movedim(-1, 1))
         return levels
 
-    def maxima(self, x: Tensor, for_gradient: bool) -> list[Tensor]:
-        """`max` sends a tie's gradient to its first cell if the last axis goes first.
+    def totals(self, x: Tensor) -> list[Tensor]:
+        by_window = functools.partial(_windows.totals, pyramid=self.pyramid)
+        return self._each_level(x, by_window, self.gatherer.totals)
 
-        `amax` would share it, but is far faster.
-        """
-        levels = []
-        for axes in self.taps:
-            level, steps = x, list(enumerate(axes, start=1))
-            for axis, taps in reversed(steps) if for_gradient else steps:
-                cells = (
-                    level.unsqueeze(axis) if taps is None else self._gather(level, axis, taps.cells)
-                )
-                level = cells.max(axis + 1).values if for_gradient else cells.amax(axis + 1)
-            levels.append(level)
-        return levels
+    def extremes(self, x: Tensor, name: str = "max") -> list[Tensor]:
+        """Floats take only the maximum."""
+
+        def reduce(cells: Tensor, axis: int) -> Any:
+            # `max` sends a tie's gradient to its first cell, if the last axis goes first. `amax`
+            # would share it, but is far faster.
+            return cells.max(axis).values if self.for_gradient else getattr(cells, f"a{name}")(axis)
+
+        return self._each_level(
+            x,
+            functools.partial(_windows.maxima, for_gradient=self.for_gradient),
+            functools.partial(self.gatherer.extremes, reduce=reduce, last_first=self.for_gradient),
+        )
 
     def join(self, levels: list[Tensor]) -> Tensor:
-        """Lay levels of (N, *grid, C) end to end."""
-        order = self.pyramid.options.order
-        levels = [level.flatten(1, -2) for level in levels]
-        if order == "level":
-            return torch.cat([level.mT.flatten(1) for level in levels], 1)
-        joined = torch.cat(levels, 1)
-        return (joined if order == "bin" else joined.mT).flatten(1)
+        joined: Tensor = join_levels(levels, self.pyramid.options.order, torch.cat)
+        return joined
 
 
-def _from_sizes(x: Tensor, sizes: Tensor, pyramid: Pyramid) -> tuple[list[Extent], list[Tensor]]:
+def _fixed_size(size: Any) -> int:
+    if type(size) is not int and torch.onnx.is_in_onnx_export():
+        raise ValueError(
+            "a custom scheme is a Python function, so it exports to ONNX only at a fixed size; "
+            "leave the spatial axes out of dynamic_shapes, or use a named scheme"
+        )
+    return int(size)
+
+
+def _maxima(x: Tensor, pooler: Pooler, is_float: bool) -> Tensor:
+    skips_nan = pooler.pyramid.reduction.skips_nan
+    if not is_float or not (skips_nan or pooler.exports):
+        return pooler.join(pooler.extremes(x))
+    missing = x.isnan()
+    numbers = x.masked_fill(missing, -math.inf) if skips_nan else x
+    if pooler.exports:
+        return _maxima_in_a_runtime(numbers, missing, pooler)
+    y = pooler.join(pooler.extremes(numbers))
+    # A bin of -inf has either a real one, which must get the gradient, or only NaN.
+    real = -pooler.join(pooler.extremes(-torch.where(x == -math.inf, x, 0)))
+    return torch.where(y == -math.inf, real.masked_fill(real == 0, math.nan), y)
+
+
+def _maxima_in_a_runtime(x: Tensor, missing: Tensor, pooler: Pooler) -> Tensor:
+    """Runtimes drop NaN, and turn -inf into a finite number. So a mark of each cell is pooled too:
+    1 for -inf, 2 for any other number, and for NaN 3 or, if it is skipped and so is -inf, 0."""
+    skips_nan = pooler.pyramid.reduction.skips_nan
+    marks, nans = 2 - (x == -math.inf).to(x.dtype), missing.to(x.dtype)
+    marks = marks - nans if skips_nan else marks + nans
+    y, mark = (pooler.join(pooler.extremes(each)) for each in (x, marks))
+    return y.masked_fill(mark == 1, -math.inf).masked_fill(
+        mark == (0 if skips_nan else 3), math.nan
+    )
+
+
+def _totals(x: Tensor, pooler: Pooler, is_float: bool) -> Tensor:
+    reduction = pooler.pyramid.reduction
+    if not is_float or not reduction.skips_nan:
+        return pooler.join(pooler.totals(x))
+    missing = x.isnan()
+    y = pooler.join(pooler.totals(x.masked_fill(missing, 0)))
+    if not reduction.divides:
+        return y
+    numbers = counted = pooler.join(pooler.totals((~missing).to(x.dtype)))
+    if counts_padding(pooler.pyramid.scheme):
+        counted = numbers + (1 - pooler.join(pooler.totals(torch.ones_like(x))))
+    y = y / counted.masked_fill(numbers == 0, 1)
+    return y.masked_fill(numbers == 0, reduction.of_no_numbers)
+
+
+def _minima(x: Tensor, pooler: Pooler, is_float: bool) -> Tensor:
+    if x.is_floating_point():
+        return -_maxima(-x, pooler, is_float)
+    return pooler.join(pooler.extremes(x, "min"))
+
+
+_BY_MERGE = {"max": _maxima, "min": _minima, "add": _totals}
+
+
+def _from_sizes(x: Tensor, sizes: Tensor, pyramid: Pyramid) -> tuple[list[Crop], list[Tensor]]:
     layout = pyramid.layout
-    _crops.check_sizes_shape(tuple(sizes.shape), sizes.dtype == torch.bool, x.shape[0], layout)
-    columns = sizes.to(x.device).reshape(-1, layout.ndim, 1, 1).unbind(1)
+    check_sizes_shape(tuple(sizes.shape), sizes.dtype == torch.bool, x.shape[0], layout)
+    columns = sizes.to(x.device).reshape(-1, layout.ndim, 1).unbind(1)
     limits = zip(columns, x.shape[2:], strict=True)
     refused = [(column > limit) | (column != column.long()) for column, limit in limits]
-    return [Extent(0, column.long()) for column in columns], refused
+    return [Crop(0, column.long()) for column in columns], refused
 
 
-def _from_mask(x: Tensor, mask: Tensor, pyramid: Pyramid) -> tuple[list[Extent], list[Tensor]]:
-    _crops.check_mask_shape(tuple(mask.shape), tuple(x.shape), pyramid.layout)
+def _from_mask(x: Tensor, mask: Tensor, pyramid: Pyramid) -> tuple[list[Crop], list[Tensor]]:
+    check_mask_shape(tuple(mask.shape), tuple(x.shape), pyramid.layout)
     mask = mask.to(x.device, torch.float32)
-    extents = []
+    crops = []
     for axis in range(1, mask.dim()):
         reached = mask.movedim(axis, 1).unsqueeze(-1).flatten(2).amax(2) > 0
         cells = torch.arange(mask.shape[axis], device=x.device)
-        stop = (reached * (cells + 1)).amax(1)
-        start = choose(reached, cells, mask.shape[axis]).amin(1)
-        extents.append(Extent(start[:, None, None], (stop - start)[:, None, None]))
-    area = functools.reduce(operator.mul, [extent.length for extent in extents])
-    counts = [flags.flatten(1).long().sum(1)[:, None, None] for flags in (mask == 1, mask != 0)]
-    return extents, [count != area for count in counts]
-
-
-def _reduce(x: Tensor, pooler: Pooler, for_gradient: bool) -> Tensor:
-    reduction = pooler.pyramid.reduction
-
-    def pool(cells: Tensor) -> Tensor:
-        levels = pooler.means(cells) if reduction.averages else pooler.maxima(cells, for_gradient)
-        return pooler.join(levels)
-
-    if not reduction.skips_nan or not x.is_floating_point():
-        return pool(x)
-    missing = x.isnan()
-    y = pool(x.masked_fill(missing, 0 if reduction.averages else -math.inf))
-    numbers = pool((~missing).to(x.dtype))
-    if reduction.averages:
-        padding = 1 - pool(torch.ones_like(x)) if counts_padding(pooler.pyramid.scheme) else 0
-        y = y / (numbers + padding).masked_fill(numbers == 0, 1)
-    return y.masked_fill(numbers == 0, math.nan)
+        stop = (reached * (cells + 1)).amax(1, keepdim=True)
+        start = torch.where(reached, cells, stop).amin(1, keepdim=True)
+        crops.append(Crop(start, stop - start))
+    area = functools.reduce(operator.mul, [crop.length for crop in crops])
+    counts = [flags.flatten(1).long().sum(1, keepdim=True) for flags in (mask == 1, mask != 0)]
+    return crops, [count != area for count in counts]
 
 
 def result_dtype(x: Tensor, pyramid: Pyramid) -> torch.dtype:
-    if x.is_floating_point() or not pyramid.reduction.averages:
-        return x.dtype
-    name = pyramid.reduction.result_dtype(np.dtype(f"i{x.itemsize}")).name
-    dtype: torch.dtype = getattr(torch, name)
+    given = np.dtype(
+        str(torch.half if x.dtype == torch.bfloat16 else x.dtype).removeprefix("torch.")
+    )
+    wanted = pyramid.reduction.result_dtype(given)
+    dtype: torch.dtype = x.dtype if wanted == given else getattr(torch, wanted.name)
     return dtype
+
+
+def _working_dtype(x: Tensor, result: torch.dtype, pyramid: Pyramid) -> torch.dtype:
+    """One that holds every value exactly, and that PyTorch and the runtimes can reduce."""
+    selects = pyramid.reduction.merge.selects
+    if result.is_floating_point or (selects and x.itemsize <= 2):
+        return torch.promote_types(
+            result if result.is_floating_point else torch.half, torch.float32
+        )
+    if selects and x.dtype == torch.uint64:
+        raise TypeError("neither PyTorch nor ONNX compares uint64; convert x to int64")
+    return torch.int32 if selects and x.dtype == torch.int32 else torch.int64
 
 
 def pool_in_operators(
@@ -223,30 +199,26 @@ def pool_in_operators(
 ) -> Tensor:
     """`x` is (N, C, *spatial). A sample that `spp` would refuse gives NaN, unless the caller has
     `checked` that there is none."""
-    _crops.check_only_one(sizes, mask)
-    extents = None
+    check_only_one(sizes, mask)
+    crops = None
     refused: list[Tensor] = []
     if sizes is not None:
-        extents, refused = _from_sizes(x, sizes, pyramid)
+        crops, refused = _from_sizes(x, sizes, pyramid)
     elif mask is not None:
-        extents, refused = _from_mask(x, mask, pyramid)
-    if extents and callable(pyramid.scheme):
+        crops, refused = _from_mask(x, mask, pyramid)
+    if crops and callable(pyramid.scheme):
         raise ValueError("in a graph, a custom scheme takes no sizes or mask; use a named scheme")
 
-    pooler, dtype = Pooler(x, pyramid, extents), result_dtype(x, pyramid)
-    summed = torch.promote_types(dtype, torch.float32)
-    # Gradients of 16-bit floats are added up in float32 too.
-    widens = pyramid.reduction.averages or (for_gradient and x.is_floating_point())
-    compared = torch.int32 if dtype in (torch.int16, torch.uint16) else dtype  # as ONNX lacks these
-    cells = x.movedim(1, -1).contiguous().to(summed if widens else compared)
-    y = _reduce(cells, pooler, for_gradient).to(dtype)
-    if checked or not pooler.refused:
+    dtype, is_float = result_dtype(x, pyramid), x.is_floating_point()
+    cells = x.to(_working_dtype(x, dtype, pyramid))
+    pooler = Pooler(cells, pyramid, crops, for_gradient and is_float)
+    y = _BY_MERGE[pyramid.reduction.merge.name](cells, pooler, is_float).to(dtype)
+    refused += pooler.gatherer.refused
+    if checked or not refused:
         return y
-    if dtype.is_floating_point:
-        bad = functools.reduce(operator.or_, refused + pooler.refused)
-        return y.masked_fill(bad[:, 0], math.nan)
-    if extents or pyramid.scheme not in TOTAL_SCHEMES:
+    if not dtype.is_floating_point:
         raise TypeError(
             f"a graph marks a bad size with NaN, which {dtype} lacks; convert x to float"
         )
-    return y
+    bad = functools.reduce(operator.or_, [flags.any(1, keepdim=True) for flags in refused])
+    return y.masked_fill(bad, math.nan)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from sppool._arguments.crops import check_sizes_shape
 from sppool._arguments.layout import Layout
-from sppool.torch._operators import SPP, choose_form, is_jit_tracing
+from sppool.torch._operators import SPP, choose_form
+from sppool.torch._tensor_form import is_exporting, is_jit_tracing
 
 
 def pool_traced(
@@ -58,7 +59,7 @@ def _call_operator(
         mask = mask[None] if not axes.batched and mask.dim() == axes.ndim else mask
         if mask.dim() == axes.ndim + 1:  # if not, the operator says what it needs
             mask = mask.permute(0, *[1 + axes.stored.index(axis) for axis in range(axes.ndim)])
-    # ONNX needs the tensor form anyway, and a custom scheme's constants only survive from here.
-    pool: Any = choose_form if torch.onnx.is_in_onnx_export() else SPP
+    # A runtime needs the tensor form, and a custom scheme's constants only survive from here.
+    pool: Any = choose_form if is_exporting() else SPP
     y: Tensor = pool(x, counts, *options, sizes, mask)
     return y if axes.batched else y[0]

@@ -42,7 +42,8 @@ cdef class Pooling:
     cdef Py_ssize_t bins
     cdef int ndim
     cdef bint channels_fastest
-    cdef bytes reduction
+    cdef bytes reduction  # without its "nan"
+    cdef bint skips_nan
     # For an array without and with an N axis, which of its axes are N, C and the spatial three.
     cdef int batched_rank
     cdef int axes[2][5]

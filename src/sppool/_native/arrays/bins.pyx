@@ -7,10 +7,11 @@ from libcpp.algorithm cimport inplace_merge, is_sorted, sort, unique
 
 @cython.final
 cdef class Pooling:
-    def __init__(self, grids, places, bint channels_fastest, str reduction, axes):
+    def __init__(self, grids, places, bint channels_fastest, reduction, axes):
         """`axes` lists N, C and the spatial axes of an array without and with N; -1 if absent."""
         cdef Level level
-        self.channels_fastest, self.reduction = channels_fastest, reduction.encode()
+        self.channels_fastest = channels_fastest
+        self.reduction, self.skips_nan = reduction.plain_name.encode(), reduction.skips_nan
         self.ndim = len(grids[0])
         for grid, place in zip(grids, places):
             level.offset, level.offset_per_channel, level.channel_stride = place

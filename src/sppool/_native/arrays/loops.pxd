@@ -98,11 +98,12 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*round)(char*, const char*, Py_ssize_t) noexcept nogil
 
     ctypedef enum Variant:
-        PRECISE, QUICK, ARGMAX, WIDE_ARGMAX
+        PRECISE, QUICK, TOTALS, ARGMAX, WIDE_ARGMAX
 
 
-# NULL if there is no such variant. Every dtype that can be pooled has a precise one.
-cdef const Loops* find_loops(const char* reduction, cnp.ndarray x, Variant variant) except? NULL
+# NULL if there is no such variant of a sum. For any other that is missing, it raises.
+cdef const Loops* find_loops(const char* reduction, bint skips_nan, cnp.ndarray x,
+                             Variant variant) except? NULL
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:

@@ -2,11 +2,13 @@
 
 import os
 
+from libcpp cimport bool as cpp_bool
+
 cnp.import_array()
 
 cdef extern from "arrays/cpu.h":
     int count_isas()
-    const Loops* (*FINDERS[3])(const char*, char, int, Variant) noexcept
+    const Loops* (*FINDERS[3])(const char*, cpp_bool, char, int, Variant) noexcept
 
 ISAS = ("baseline", "avx2", "avx512")
 cdef int isa_count = count_isas()
@@ -31,13 +33,14 @@ def isa_name():
     return ISAS[chosen_isa()]
 
 
-cdef const Loops* find_loops(const char* reduction, cnp.ndarray x, Variant variant) except? NULL:
+cdef const Loops* find_loops(const char* reduction, bint skips_nan, cnp.ndarray x,
+                             Variant variant) except? NULL:
     cdef int index = chosen_isa()
     cdef char kind = x.descr.kind if cnp.PyArray_ISNUMBER(x) else b"V"
     cdef const Loops* loops = NULL
     while loops == NULL and index >= 0:
-        loops = FINDERS[index](reduction, kind, cnp.PyArray_ITEMSIZE(x), variant)
+        loops = FINDERS[index](reduction, skips_nan, kind, cnp.PyArray_ITEMSIZE(x), variant)
         index -= 1
-    if loops == NULL and variant == PRECISE:
-        raise TypeError(f"x has dtype {x.dtype}, which cannot be pooled; convert it to float32")
+    if loops == NULL and variant != QUICK and variant != TOTALS:
+        raise TypeError(f"there are no loops for the {reduction.decode()} of dtype {x.dtype}")
     return loops

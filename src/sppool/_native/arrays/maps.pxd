@@ -44,6 +44,7 @@ cdef struct Result:
     Py_ssize_t sample_stride, itemsize, channels
     bint channels_fastest
     char* input_gradient  # its first cell, if an argmax is to add to it; otherwise NULL
+    Py_ssize_t nan_counts_offset  # from each total to the count of its NaN cells, if that is wanted
 
 
 # Planes that are pooled together.
@@ -140,9 +141,14 @@ cdef inline Place place_of(const Map* m, const Result* result, const Level* leve
 cdef inline void deliver(const Map* m, const Result* result, const Place* place, const char* slots,
                          Py_ssize_t pitch, const Bins* bins) noexcept nogil:
     """Store finished bins or, for an argmax, route their gradients to the cells that won."""
+    cdef Place counts
     if result.input_gradient:
         m.loops.route(result.input_gradient, place, slots, pitch, bins)
     elif m.loops.store_float32 and result.itemsize == sizeof(float):
         m.loops.store_float32(place, slots, pitch, bins)
     else:
         m.loops.store(place, slots, pitch, bins)
+    if result.nan_counts_offset:  # the second half of each slot holds them
+        counts = place[0]
+        counts.first += result.nan_counts_offset
+        m.loops.store(&counts, slots + m.loops.slot_bytes // 2, pitch, bins)

@@ -119,6 +119,7 @@ cdef Result describe_result(Pooling pooling, const Map* m, cnp.ndarray array,
     result.sample_stride = result.channels * pooling.bins * result.itemsize
     result.first = cnp.PyArray_BYTES(array) + first_sample * result.sample_stride
     result.input_gradient = NULL
+    result.nan_counts_offset = 0
     return result
 
 

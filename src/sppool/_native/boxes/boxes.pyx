@@ -178,8 +178,8 @@ def pool_boxes(Pooling pooling, cnp.ndarray x, cnp.ndarray corners, cnp.ndarray 
     cdef BoxCall call = BoxCall.__new__(BoxCall)
     call.pooling, call.x, call.rows, call.queue = pooling, x, rows, new_queue(threads)
     call.corners = <int64_t*>cnp.PyArray_DATA(corners)
-    call.precise = find_loops(pooling.reduction, x, PRECISE)
-    call.quick = find_loops(pooling.reduction, x, QUICK) if quick else NULL
+    call.precise = find_loops(pooling.reduction, pooling.skips_nan, x, PRECISE)
+    call.quick = find_loops(pooling.reduction, pooling.skips_nan, x, QUICK) if quick else NULL
     while first < count:
         last = first + 1
         while (last < count and sample_of[order[last]] == sample_of[order[first]]

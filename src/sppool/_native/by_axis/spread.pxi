@@ -1,4 +1,4 @@
-# The gradient of a mean: each row of bins is divided by its sizes, and added to its rows of cells.
+# The gradient of a sum or a mean: each row of bins gives its shares to its rows of cells.
 #
 # Where bins overlap heavily they form groups, as in Loops.merge_group. A bin then adds only to the
 # cells that it has and its neighbour lacks, but adds the running total of all bins that hold them.
@@ -87,7 +87,7 @@ cdef void add_shares(const Sheet* sheet, Py_ssize_t row, real* shares) noexcept 
     cdef Py_ssize_t i, plane
     cdef real gradient, size
     for i in range(grid.counts[2]):
-        size = <real>(across * counted_width(grid, 2, i))
+        size = <real>(across * counted_width(grid, 2, i)) if sheet.map.loops.divides else 1
         for plane in range(sheet.planes):
             memcpy(&gradient, bins + plane * place.lane_stride, sizeof(real))
             shares[i * sheet.planes + plane] += gradient / size

@@ -4,7 +4,8 @@
 cimport cython
 from cpython.ref cimport Py_INCREF
 
-from sppool._native.arrays.loops cimport ARGMAX, PRECISE, QUICK, WIDE_ARGMAX, Extent, find_loops
+from sppool._native.arrays.loops cimport (ARGMAX, PRECISE, QUICK, TOTALS, WIDE_ARGMAX, Extent,
+                                          find_loops)
 from sppool._native.arrays.maps cimport Result, describe, describe_result, length_of
 from sppool._native.threads cimport Queue, new_queue
 
@@ -41,15 +42,22 @@ cdef class Call:
             mend_overflows(result, precise)
         return result
 
+    def add_up(self, list arrays, cnp.ndarray totals, threads):
+        """Fill `totals[0]` with the sums of the bins, as float64 or longer, and undivided.
+
+        If there is a `totals[1]`, it gets how many NaN cells of each bin were skipped.
+        """
+        self.run(ADDING_UP, arrays, totals, None, threads, False)
+
     def route(self, list arrays, cnp.ndarray grad, list gradients, threads):
-        """Add the gradient of each maximum to the cell that won it.
+        """Add the gradient of each maximum or minimum to the cell that won it.
 
         The `gradients` are dense, and each cell has the same index in its array and its gradient.
         """
         self.run(ROUTING, arrays, grad, gradients, threads, False)
 
     def spread(self, cnp.ndarray grad, list gradients, threads):
-        """Add an equal part of the gradient of each mean to each of its cells."""
+        """Add the gradient of each sum to all its cells, or that of each mean in equal parts."""
         # A cell adds up only the few bins that hold it, so quick sums serve.
         self.run(SPREADING, gradients, grad, None, threads, True)
 
@@ -63,13 +71,14 @@ cdef class Call:
 
     cdef const Loops* loops_for(self, Purpose purpose, cnp.ndarray x, bint quick) except NULL:
         cdef const char* reduction = self.pooling.reduction
+        cdef bint skips_nan = self.pooling.skips_nan and purpose != SPREADING
         if purpose == ROUTING:
-            return find_loops(reduction, x,
+            return find_loops(reduction, skips_nan, x,
                               ARGMAX if cnp.PyArray_SIZE(x) <= MAX_ARGMAX_CELLS else WIDE_ARGMAX)
-        if purpose == SPREADING:
-            reduction = b"mean"
-        cdef const Loops* loops = find_loops(reduction, x, QUICK) if quick else NULL
-        return loops if loops else find_loops(reduction, x, PRECISE)
+        cdef const Loops* loops = NULL
+        if purpose == ADDING_UP or quick:
+            loops = find_loops(reduction, skips_nan, x, QUICK if quick else TOTALS)
+        return loops if loops else find_loops(reduction, skips_nan, x, PRECISE)
 
     cdef bint run(self, Purpose purpose, list arrays, cnp.ndarray array_of_bins, list gradients,
                   threads, bint quick) except -1:
@@ -101,6 +110,8 @@ cdef class Call:
                     plan = find_plan(self.pooling, &m, self.axes, purpose)
                 was_quick |= m.loops.quick
                 result = describe_result(self.pooling, &m, array_of_bins, first_sample)
+                if purpose == ADDING_UP and cnp.PyArray_DIM(array_of_bins, 0) == 2:
+                    result.nan_counts_offset = cnp.PyArray_STRIDE(array_of_bins, 0)
                 if gradients is not None:
                     result.input_gradient = cnp.PyArray_BYTES(gradients[index])
                 queue.add(plan.job_for(self.pooling, &m, &result))
@@ -111,7 +122,7 @@ cdef class Call:
 
 def round_gradient(cnp.ndarray gradient, cnp.ndarray rounded):
     """Round float32 to float16 or bfloat16. Both arrays are dense, and laid out alike."""
-    cdef const Loops* loops = find_loops(b"max", rounded, PRECISE)
+    cdef const Loops* loops = find_loops(b"max", False, rounded, PRECISE)
     cdef Py_ssize_t count = cnp.PyArray_SIZE(gradient)
     with nogil:
         loops.round(cnp.PyArray_BYTES(rounded), cnp.PyArray_BYTES(gradient), count)

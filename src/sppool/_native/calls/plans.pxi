@@ -69,7 +69,7 @@ cdef Plan make_plan(Pooling pooling, const Map* m, Edges edges, Purpose purpose)
         return None
     cdef Effort effort = effort_of(walk, pooling, m, edges, &cuts)
     plan.work_per_plane = nanoseconds(&effort) / m.planes
-    if purpose != POOLING:  # a gradient also writes every cell
+    if purpose == ROUTING or purpose == SPREADING:  # a gradient also writes every cell
         plan.work_per_plane *= 2
     if chosen_walks is not None:
         chosen_walks.append((walk, effort))

@@ -1,4 +1,4 @@
-# The gradient of a mean: the program runs backwards, and each piece's share goes to its cells.
+# The gradient of a sum or a mean: the program runs backwards, and each piece adds to its cells.
 
 cdef enum:
     CELLS_AT_ONCE = 256
