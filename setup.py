@@ -16,8 +16,8 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 X86_TARGETS = {
-    "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"],
-    "avx2": ["-mavx2", "-mf16c"],
+    "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c", "-mfma"],
+    "avx2": ["-mavx2", "-mf16c", "-mfma"],
 }
 # A universal2 build passes these flags to its arm64 half too, which must shrug them off.
 USES_X86 = """#if defined(__x86_64__) || !defined(UNIVERSAL)

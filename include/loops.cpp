@@ -4,6 +4,7 @@
 #include "gradients.h"
 #include "reading.h"
 #include "strips.h"
+#include "taps.h"
 
 namespace {
 
@@ -19,6 +20,7 @@ constexpr Loops make_loops() {
     loops.slot_bytes = sizeof(Slot<R>);
     loops.paired = std::is_class_v<typename R::Work>;
     loops.idempotent = R::IDEMPOTENT;
+    loops.holds_nan = std::is_floating_point_v<Cell> || IS_16_BIT_FLOAT<Cell>;
     loops.plain = same<Cell, typename R::Work>;
     loops.most_permutes = loops.lanes > 1 ? MOST_PERMUTES : 0;
     loops.most_cells = loops.most_depth = INFINITY;
@@ -26,6 +28,8 @@ constexpr Loops make_loops() {
     loops.refold = fold<Slots>;
     loops.gather = gather<R>;
     loops.regather = gather<Slots>;
+    loops.pick = pick<R>;
+    loops.merge_taps = merge_taps<Slots>;
     loops.copy = copy<sizeof(Cell)>;
     loops.merge_columns = merge_columns<Slots>;
     loops.merge_pairs = merge_pairs<Slots>;
@@ -39,8 +43,6 @@ constexpr Loops make_loops() {
         loops.route = route<R>;
     } else {
         loops.store = store<Slots, Out>;
-        loops.pick = pick<R>;
-        loops.merge_taps = merge_taps<Slots>;
     }
     if constexpr (IS_16_BIT_FLOAT<Out>) {
         loops.store_float32 = store<Slots, float>;
@@ -48,6 +50,7 @@ constexpr Loops make_loops() {
     } else if constexpr (R::CAN_DIVIDE && same<Cell, Out> && !std::is_class_v<typename R::Work>) {
         loops.apportion = apportion<R>;
         loops.uncombine = uncombine<Slots>;
+        loops.spread_taps = spread_taps<Slots>;
         loops.add = store<Slots, Out, true>;
     }
     return loops;

@@ -88,11 +88,13 @@ struct Strips {
     ptrdiff_t count, pitch;
 };
 
-// One level of a box, along one axis. Every bin has as many taps, which are offsets of slots.
+// One level of a box, along one axis. The taps of bin i are entries `starts[i]` up to `starts[i + 1]`.
 struct Taps {
-    const uint32_t* offsets;
-    const double* widths;  // of the bins, for a mean
-    int32_t bins, per_bin;
+    const uint32_t* starts;
+    const uint32_t* offsets;  // of slots
+    const void* weights;      // null, or floats for float sums, or doubles
+    const double* sizes;      // null, or the cells of each bin, by which a mean divides
+    int32_t bins, uniform;    // how many taps every bin has, or 0
 };
 
 // No call of `fold` merges more rows than this, so that narrow integer sums cannot overflow.
@@ -112,6 +114,7 @@ struct Loops {
     bool paired;      // a partial result is two numbers, which a slot keeps in two vectors
     bool idempotent;  // merging a cell twice changes nothing
     bool divides;
+    bool holds_nan;   // a cell may be NaN
     bool plain;       // a cell is a partial result as it is, so a row of cells is a strip
     int most_permutes;  // a RangeVector's `widest` times its `pairs`; past that, loads for each range are faster
     // Quick sums may overflow, and are accurate only for so many cells, added in a tree so deep.
@@ -128,8 +131,6 @@ struct Loops {
     void (*merge_columns)(char* to, const char* from, ptrdiff_t stride, const ptrdiff_t* widths,
                        ptrdiff_t count);
     void (*merge_pairs)(char* to, const char* a, const char* b, ptrdiff_t slots);
-    void (*merge_taps)(char* to, const char* tables, size_t zero, const Taps* rows, const Taps* columns,
-                       bool overhangs);
     void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, const StepBatch*);
     // strips.h
     void (*separate)(const Strips* to, const char* from, ptrdiff_t pixels, ptrdiff_t pixel_cells);
@@ -137,6 +138,9 @@ struct Loops {
     int (*range_depth)(const RangeVector*);
     void (*merge_group)(char* to, const char* from, ptrdiff_t width, const Extent* bins, ptrdiff_t count);
     void (*finish_strip)(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor*);
+    // taps.h
+    void (*merge_taps)(char* to, const char* region, const Taps* rows, const Taps* columns, bool fresh);
+    void (*spread_taps)(char* region, const char* bins, const Taps* rows, const Taps* columns);
     // writing.h
     Store *store, *store_float32;
     // gradients.h

@@ -40,52 +40,6 @@ void merge_pairs(char* to, const char* a, const char* b, ptrdiff_t slots) {
         put_strip<Work>(to + at, merge<R>(load_strip<Work>(a + at), load_strip<Work>(b + at)));
 }
 
-// Counts that are 0 here are those of `rows` and `columns`.
-template <class R, int ROW_TAPS, int COLUMN_TAPS>
-INLINE void merge_counted_taps(char* to, const char* tables, size_t zero, Taps rows, Taps columns) {
-    using Total = First<typename R::Work>;
-    const int row_taps = ROW_TAPS ? ROW_TAPS : rows.per_bin;
-    const int column_taps = COLUMN_TAPS ? COLUMN_TAPS : columns.per_bin;
-    // Unless a bin is empty, a maximum fills up its taps with repeats, and none is past `zero`.
-    constexpr bool CLAMPS = !R::IDEMPOTENT || !COLUMN_TAPS;
-    auto entry = [&](size_t offset) { return load<Slot<R>>(tables + (CLAMPS && offset > zero ? zero : offset)); };
-    auto merge_row = [&](size_t row, const uint32_t* offsets) {
-        Slot<R> merged = entry(row + offsets[0]);
-        for (int i = 1; i < column_taps; i++) merged = merge<R>(merged, entry(row + offsets[i]));
-        return merged;
-    };
-    for (int y = 0; y < rows.bins; y++, rows.offsets += row_taps) {
-        const uint32_t* offsets = columns.offsets;
-        int used = row_taps;
-        while (CLAMPS && !ROW_TAPS && used > 1 && rows.offsets[used - 1] >= zero) used--;
-        for (int x = 0; x < columns.bins; x++, offsets += column_taps, to += sizeof(Slot<R>)) {
-            Slot<R> merged = merge_row(rows.offsets[0], offsets);
-            for (int i = 1; i < used; i++) merged = merge<R>(merged, merge_row(rows.offsets[i], offsets));
-            if constexpr (R::CAN_DIVIDE) {
-                if (rows.widths) {
-                    Total cells = Total(rows.widths[y] * columns.widths[x]);
-                    put(to, R::finish(merged, cells, cells));
-                    continue;
-                }
-            }
-            put(to, merged);
-        }
-    }
-}
-
-// Builds a level of a box, as slots that can be stored without divisors. A tap at or past `zero`,
-// where the tables end in zeros, reads those. Only a box that `overhangs` has empty bins.
-template <class R>
-void merge_taps(char* to, const char* tables, size_t zero, const Taps* rows, const Taps* columns, bool overhangs) {
-    const int taps = overhangs ? 0 : columns->per_bin;
-    if (taps == 2 && rows->per_bin == 2) merge_counted_taps<R, 2, 2>(to, tables, zero, *rows, *columns);
-    else if (taps == 1 && rows->per_bin == 1) merge_counted_taps<R, 1, 1>(to, tables, zero, *rows, *columns);
-    else if (taps == 1) merge_counted_taps<R, 0, 1>(to, tables, zero, *rows, *columns);
-    else if (taps == 2) merge_counted_taps<R, 0, 2>(to, tables, zero, *rows, *columns);
-    else if (taps == 3) merge_counted_taps<R, 0, 3>(to, tables, zero, *rows, *columns);
-    else merge_counted_taps<R, 0, 0>(to, tables, zero, *rows, *columns);
-}
-
 template <class R, int VECTORS, int SOURCES>
 INLINE void run_steps(char* slots, ptrdiff_t pitch, const Step* steps, ptrdiff_t count) {
     for (ptrdiff_t i = 0; i < count; i++) {

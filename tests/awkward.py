@@ -174,6 +174,23 @@ def in_any_layout(draw, x):
     return x.transpose(axes), "".join(names[axis] for axis in axes)
 
 
+PROJECTIONS = ["roi_pool", "paper", "slice", "roi_align", "roi_align_legacy"]
+
+
+@st.composite
+def boxes_and_options(draw, shape):
+    chosen = draw(options(shape[2:]))
+    del chosen["scheme"]
+    chosen["scale"] = draw(st.sampled_from([1, 1 / 16, 0.3]))
+    chosen["projection"] = projection = draw(st.sampled_from(PROJECTIONS))
+    if "align" in projection:
+        chosen |= {"reduce": "mean", "sampling_ratio": draw(st.integers(0, 3))}
+    rng = np.random.default_rng(draw(st.integers(0, 1000)))
+    boxes = random_boxes(rng, draw(st.integers(1, 4)), shape)
+    boxes[:, 1:] /= chosen["scale"]
+    return boxes.clip(0) if projection == "slice" else boxes, chosen
+
+
 def random_boxes(rng, count, shape, overhang=4):
     """(K, 5) boxes over an (N, C, H, W) shape. Corners are halves, which rounding must settle."""
     ends = [

@@ -100,33 +100,82 @@ def backward(x, grad, levels=(4, 2, 1), reduce="max", scheme="auto", order="leve
     return gradient
 
 
-def box_bins(low, high, size, bins, scale, projection):
+def box_bins(low, high, size, bins, scale, projection, reduce):
     if projection == "roi_pool":
         scaled = [float(np.float32(corner) * np.float32(scale)) for corner in (low, high)]
         first, last = (int(math.copysign(math.floor(abs(s) + 0.5), s)) for s in scaled)
+    elif projection == "slice":
+        first, stop = math.floor(round(low * scale, 9)), math.ceil(round(high * scale, 9))
+        first, stop, _ = slice(first, stop if low < high else first).indices(size)
+        last = stop - 1
     else:
         first, last = math.floor(low * scale) + 1, math.ceil(high * scale) - 1
         if first > last:
             first = last = (first + last) // 2
         first, last = (min(max(cell, 0), size - 1) for cell in (first, last))
-    laid = sppool.edges(last - first + 1, bins, "adaptive")
+    cells, up = last - first + 1, 0 if reduce.endswith("sum") else bins - 1
+    laid = [(i * cells // bins, ((i + 1) * cells + up) // bins) for i in range(bins)]
     return [slice(max(first + start, 0), max(first + stop, 0)) for start, stop in laid]
 
 
-def regions(x, boxes, levels, scale=1.0, projection="roi_pool", reduce="max", order="level"):
-    dtype = result_dtype(x.dtype, reduce)
-    pooled = []
+def aligned_weights(low, high, size, bins, scale, projection, ratio, real):
+    """(bins, size). Places are worked out in the float type `real`, as torchvision does."""
+    shift = real(0.5 if projection == "roi_align" else 0)
+    start, stop = (real(corner) * real(scale) - shift for corner in (low, high))
+    step = (stop - start if shift else max(stop - start, real(1))) / real(bins)
+    samples, weights = ratio or math.ceil(step), np.zeros((bins, size))
+    for index, sample in np.ndindex(bins, samples):
+        place = start + real(index) * step + real(sample + 0.5) * step / real(samples)
+        if -1 <= place <= size:
+            distances = abs(np.arange(size) - min(max(float(place), 0), size - 1))
+            weights[index] += np.maximum(1 - distances, 0) / samples
+    return weights
+
+
+def box_parts(x, boxes, grid, scale=1.0, projection="roi_pool", reduce="max", sampling_ratio=0):
+    """For each bin of each box: its row, its index, its cells, and their weights or None."""
+    real = np.float64 if result_dtype(x.dtype, "mean").itemsize > 4 else np.float32
+    for row, (sample, x1, y1, x2, y2) in enumerate(np.asarray(boxes, float)):
+        sides = [(y1, y2, x.shape[2], grid[0]), (x1, x2, x.shape[3], grid[1])]
+        own = slice(int(sample), int(sample) + 1), slice(None)
+        if "align" in projection:
+            axes = [
+                aligned_weights(*side, scale, projection, sampling_ratio, real) for side in sides
+            ]
+            for index, (down, across) in enumerate(itertools.product(*axes)):
+                cells = np.ix_(down > 0, across > 0)
+                yield row, index, (*own, *cells), np.outer(down, across)[cells]
+        else:
+            axes = [box_bins(*side, scale, projection, reduce) for side in sides]
+            for index, window in enumerate(itertools.product(*axes)):
+                yield row, index, (*own, *window), None
+
+
+def regions(x, boxes, levels, reduce="max", order="level", **options):
+    dtype, pooled = result_dtype(x.dtype, reduce), []
+    is_nan = x.dtype.kind == "f" and reduce.startswith("nan") and reduce != "nansum"
     for grid in grids(levels, 2):
-        level = np.zeros((len(boxes), x.shape[1], math.prod(grid)), dtype)
-        for row, (sample, x1, y1, x2, y2) in enumerate(np.asarray(boxes, float)):
-            ys = box_bins(y1, y2, x.shape[2], grid[0], scale, projection)
-            xs = box_bins(x1, x2, x.shape[3], grid[1], scale, projection)
-            for index, window in enumerate(itertools.product(ys, xs)):
-                cells = x[int(sample), None][(..., *window)]
-                if cells.size:
-                    level[row, :, index] = reduce_cells(cells, reduce, cells[0, 0].size)
+        level = np.full((len(boxes), x.shape[1], math.prod(grid)), np.nan if is_nan else 0, dtype)
+        for row, index, where, weights in box_parts(x, boxes, grid, reduce=reduce, **options):
+            cells = x[where]
+            if weights is not None:
+                level[row, :, index] = (cells.astype(np.longdouble) * weights).sum((2, 3))
+            elif cells.size:
+                level[row, :, index] = reduce_cells(cells, reduce, cells[0, 0].size)
         pooled.append(level)
     return lay_out(pooled, order)
+
+
+def regions_backward(x, boxes, grad, levels, reduce="max", order="level", **options):
+    gradient = np.zeros(x.shape)
+    for grid, level in zip(grids(levels, 2), sppool.split(grad, levels, order=order), strict=True):
+        for row, index, where, weights in box_parts(x, boxes, grid, reduce=reduce, **options):
+            arriving = level[row].reshape(1, x.shape[1], -1)[..., index].astype(float)
+            if weights is not None:
+                gradient[where] += weights * arriving[..., None, None]
+            elif x[where].size:
+                gradient[where] += backward(x[where], arriving, [1], reduce)
+    return gradient
 
 
 def assert_pooled(pool, actual, x, *args, **options):
@@ -143,10 +192,16 @@ def assert_pooled(pool, actual, x, *args, **options):
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     limits = np.finfo(expected.dtype)
-    magnitude = pool(abs(x.astype(np.longdouble)), *args, **options)[finite]
+    aligns = "align" in options.get("projection", "")  # whose samples depend on the dtype
+    magnitude = pool(abs(x.astype(expected.dtype if aligns else np.longdouble)), *args, **options)[
+        finite
+    ]
+    magnitude[np.isnan(magnitude)] = 1  # as floats, an empty bin or one beside a NaN has none
     error = abs(actual[finite].astype(np.longdouble) - expected[finite])
     # Short float32 sums stay in float32, within the bound that the manual gives.
     rounding = np.finfo(x.dtype if x.dtype.kind == "f" else expected.dtype).eps
     bound = 1e-6 if x.dtype.type is np.float32 else max(rounding, 1e-13)
+    if aligns:  # its weights are rounded too
+        bound = max(bound, 5e-6 if expected.itemsize <= 4 else 1e-12)
     bound, least = (2**-7, 2.0**-133) if is_bfloat16 else (bound, limits.smallest_subnormal)
     assert (error <= bound * magnitude + least).all()

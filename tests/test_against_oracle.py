@@ -77,23 +77,31 @@ def test_gradients_of_padded_batches(data):
 @given(st.data())
 def test_boxes(data):
     x = data.draw(awkward.arrays(ndim=2, most_cells=20_000))
-    options = data.draw(awkward.options(x.shape[2:]))
-    del options["scheme"]
-    options["scale"] = data.draw(st.sampled_from([1, 1 / 16, 0.3]))
-    options["projection"] = data.draw(st.sampled_from(["roi_pool", "paper"]))
-    rng = np.random.default_rng(data.draw(st.integers(0, 1000)))
-    boxes = awkward.random_boxes(rng, data.draw(st.integers(1, 4)), x.shape)
-    boxes[:, 1:] /= options["scale"]
+    boxes, options = data.draw(awkward.boxes_and_options(x.shape))
     view, layout = data.draw(awkward.in_any_layout(x))
     # The number of boxes decides how many tables there are.
     copies = data.draw(st.sampled_from([1, 4, 150]))
-    path = data.draw(st.sampled_from([None, "tables", "crops"]))
-    with hook.forced(box_path=path, walks=data.draw(awkward.walks())):
+    with hook.forced(walks=data.draw(awkward.walks())):
         actual = sppool.spp_regions(view, np.tile(boxes, (copies, 1)), layout=layout, **options)
     oracle.assert_pooled(oracle.regions, actual[: len(boxes)], x, boxes, **options)
     oracle.assert_pooled(oracle.regions, actual[-len(boxes) :], x, boxes, **options)
     if oracle.selects(options["reduce"]):  # many boxes may be summed through different tables
         assert np.array_equal(actual, np.tile(actual[: len(boxes)], (copies, 1)), equal_nan=True)
+
+
+@given(st.data())
+def test_gradients_of_boxes(data):
+    x = data.draw(awkward.arrays(ndim=2, dtypes=["f4", *awkward.FLOATS], most_cells=5000))
+    boxes, options = data.draw(awkward.boxes_and_options(x.shape))
+    view, layout = data.draw(awkward.in_any_layout(x))
+    width = sppool.output_size(x.shape[1], options["levels"])
+    grad = np.random.default_rng(0).uniform(1, 2, (len(boxes), width)).astype(x.dtype)
+    actual = sppool.spp_regions_backward(view, boxes, grad, layout=layout, **options)
+    assert (actual.shape, actual.dtype) == (view.shape, x.dtype.newbyteorder("="))
+    actual = actual.transpose([layout.index(axis) for axis in "NCHW"])
+    tolerance = max(np.finfo(x.dtype).eps, 1e-5 if x.itemsize <= 4 else 1e-12)
+    expected = oracle.regions_backward(x, boxes, grad, **options)
+    np.testing.assert_allclose(actual, expected, tolerance, np.finfo(x.dtype).smallest_subnormal)
 
 
 @pytest.mark.parametrize("reduce", ["max", "min", "mean", "sum"])

@@ -183,3 +183,29 @@ def test_xarray_with_a_nullable_dtype():
     xarray, pandas = pytest.importorskip("xarray"), pytest.importorskip("pandas")
     x = xarray.DataArray(pandas.Series([1, None, 3, 5], dtype="Int64"))
     assert sppool.spp(x, 2, layout="L", reduce="nanmean").tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("projection", awkward.PROJECTIONS)
+def test_boxes_read_each_chunk_that_they_touch_once(store, projection, monkeypatch):
+    x, rng = store(X, (2, 4, 5, 4)), np.random.default_rng(0)
+    boxes, options = awkward.random_boxes(rng, 30, X.shape), {"scale": 1, "projection": projection}
+    boxes = boxes.clip(0) if projection == "slice" else boxes
+    expected, reads = sppool.spp_regions(X, boxes, **options), record_reads(monkeypatch)
+    np.testing.assert_allclose(sppool.spp_regions(x, boxes, **options), expected, 1e-6)
+    assert len(reads) == len(set(map(repr, reads)))
+    reads.clear()
+    sppool.spp_regions(x, [[4, 0, 0, 1, 1]], **options)
+    assert len([at for at in reads if at[0].stop]) == 1
+    boxes[:, 0] += 1
+    np.testing.assert_allclose(sppool.spp_regions([X[0], x], boxes, **options), expected, 1e-6)
+
+
+def test_one_box_of_a_huge_dataset(tmp_path):
+    with pytest.importorskip("h5py").File(tmp_path / "x.h5", "w") as file:
+        x = file.create_dataset("x", (12_000, 12_000, 3), "u1", fillvalue=7)
+        tracemalloc.start()
+        y = sppool.spp_regions(x, [[5000, 7000, 5255, 7255]], layout="HWC")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert (y == 7).all()
+    assert peak < 2 << 20

@@ -42,7 +42,10 @@ def test_arrays_beside_unreadable_pages(isa, dtype, at_end):
         for count in 1, 40:
             whole = [0, 0, 0, x.shape[3] - 1, x.shape[2] - 1]
             yield sppool.spp_regions(x, [whole] * count, reduce=reduce)
+            yield sppool.spp_regions(x, [whole] * count, projection="roi_align")
         if x.dtype.kind in "fV":
+            y = place(sppool.spp_regions(x, [whole], reduce=reduce))
+            yield sppool.spp_regions_backward(x, [whole], y, reduce=reduce)
             yield sppool.spp_backward(x, out, **options)
 
     rng, fence = np.random.default_rng(0), functools.partial(fenced, at_end=at_end)

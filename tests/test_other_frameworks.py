@@ -1,5 +1,7 @@
-"""Against software that we did not write. reference/ has outputs of Caffe 1.0 and Chainer 7.8.1."""
+"""Against software that we did not write. reference/ has outputs of Caffe 1.0, Chainer 7.8.1 and
+torchvision 0.28."""
 
+import functools
 import itertools
 import warnings
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import awkward
 import numpy as np
 import pytest
+from test_docs import BLOCKS
 
 import sppool
 
@@ -77,15 +80,16 @@ def onnx_bins(attributes, shape, grid):
     return laid
 
 
-def test_onnx_s_own_cases():
-    onnx = pytest.importorskip("onnx")
-    from onnx.backend.test.case.node import collect_testcases
-
+@functools.cache
+def onnx_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
-    ran = []
-    for case in cases:
+        return pytest.importorskip("onnx.backend.test.case.node").collect_testcases(None)
+
+
+def test_onnx_s_own_cases():
+    onnx, ran = pytest.importorskip("onnx"), []
+    for case in onnx_cases():
         node = case.model.graph.node[0]
         reduce = {"MaxPool": "max", "AveragePool": "mean"}.get(node.op_type)
         if not reduce or len(case.model.graph.node) > 1:
@@ -121,3 +125,51 @@ def test_onnx_runtime_max_roi_pool(scale):
             }}""")
         session = onnxruntime.InferenceSession(model.SerializeToString())
         assert np.array_equal(level, session.run(None, {"x": x, "boxes": boxes})[0])
+
+
+TORCHVISION = dict(np.load(REFERENCE / "torchvision.npz"))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in TORCHVISION if f"{name} gradient" in TORCHVISION]
+)
+def test_torchvision_s_boxes_and_gradients(isa, name):
+    x, boxes, grad = (TORCHVISION[key] for key in ("x", "boxes", "grad"))
+    projection, ratio = name.split()
+    options = {
+        "levels": [(3, 4)],
+        "scale": 1 / 8,
+        "projection": projection,
+        "sampling_ratio": int(ratio),
+    }
+    y = sppool.spp_regions(x, boxes, **options)
+    np.testing.assert_allclose(y, TORCHVISION[name].reshape(y.shape), atol=2e-6)
+    gradient = sppool.spp_regions_backward(x, boxes, grad.reshape(y.shape), **options)
+    np.testing.assert_allclose(gradient, TORCHVISION[f"{name} gradient"], 1e-5, 1e-6)
+
+
+def test_the_recipe_for_a_feature_pyramid_is_multi_scale_roi_align():
+    recipe = {}
+    exec(next(block for block in BLOCKS.values() if "def pool_pyramid" in block), recipe)
+    maps = [TORCHVISION[f"map {i}"] for i in range(4)]
+    y = recipe["pool_pyramid"](maps, [TORCHVISION["pyramid boxes"]])
+    np.testing.assert_allclose(y, TORCHVISION["pyramid"], atol=2e-6)
+
+
+def test_onnx_s_own_cases_of_roi_align():
+    ran = 0
+    for case in onnx_cases():
+        node = case.model.graph.node[0]
+        own = {each.name: each.i or each.f or each.s for each in node.attribute}
+        if node.op_type == "RoiAlign" and own.get("mode") != b"max":
+            (x, corners, samples), (y,) = case.data_sets[0]
+            aligned = own["coordinate_transformation_mode"] == b"half_pixel"
+            actual = sppool.spp_regions(
+                *(x, np.column_stack([samples, corners]), [y.shape[2:]]),
+                scale=own["spatial_scale"],
+                projection="roi_align" if aligned else "roi_align_legacy",
+                sampling_ratio=own["sampling_ratio"],
+            )
+            np.testing.assert_allclose(actual.reshape(y.shape), y, case.rtol, 1e-4)
+            ran += 1
+    assert ran >= 2

@@ -6,7 +6,6 @@ import oracle
 import pytest
 
 import sppool
-from sppool._native import hook
 
 RAMP = np.arange(1.0, 65).reshape(1, 1, 8, 8)
 
@@ -28,8 +27,7 @@ def test_bins_past_the_edge_are_zero(reduce):
 def test_boxes_of_one_size_on_and_off_the_map(reduce):
     x = np.random.default_rng(0).random((1, 2, 4, 30), np.float32)
     boxes = np.array([[0, i, j, i + 2, j + 1] for i in range(-4, 33) for j in range(-3, 6)])
-    with hook.forced(box_path="tables"):
-        y = sppool.spp_regions(x, boxes, [2], scale=1, reduce=reduce)
+    y = sppool.spp_regions(x, boxes, [2], scale=1, reduce=reduce)
     oracle.assert_pooled(oracle.regions, y, x, boxes, [2], scale=1, reduce=reduce)
 
 
@@ -41,8 +39,7 @@ def test_levels_that_divide_each_other(isa, shape, reduce):
     x = awkward.values(rng, (1, 9, *shape), "f4", "negative")
     boxes = np.vstack([awkward.random_boxes(rng, 30, x.shape, overhang=by) for by in (0, 1, 9)])
     options = {"levels": [1, (2, 3), (4, 6), (4, 2), (1, 3), (4, 6)], "reduce": reduce, "scale": 1}
-    with hook.forced(box_path="tables"):
-        y = sppool.spp_regions(x, boxes, **options)
+    y = sppool.spp_regions(x, boxes, **options)
     oracle.assert_pooled(oracle.regions, y, x, boxes, **options)
 
 
@@ -125,6 +122,14 @@ def test_a_bad_box_is_named(row):
         *[({"scale": scale}, "scale") for scale in (0, -1, np.nan, np.inf, "1", 10**400)],
         ({"projection": "align"}, "projection"),
         ({"layout": "NCDHW"}, "two spatial axes"),
+        ({"layout": "NCL"}, 'projection="slice"'),
+        ({"projection": "roi_align", "reduce": "max"}, "takes only"),
+        ({"projection": "roi_align", "sampling_ratio": 10**6}, "sampling_ratio must be at most"),
+        ({"projection": "roi_align", "boxes": [[0, 0, 0, 1e12, 1]]}, "clip it"),
+        ({"sampling_ratio": 2}, "takes no samples"),
+        ({"scale": [1, 2]}, "give one each"),
+        ({"projection": "slice", "boxes": [[0, -1, 0, 1, 1]]}, "from the end"),
+        ({"projection": "slice", "boxes": [[0, 0.5, 0, 1, 1]]}, "whole cells"),
         ({"x": np.ones((2, 1, 0, 8))}, "no cells"),
     ],
 )
@@ -140,3 +145,64 @@ def test_a_forgotten_scale_is_noticed(projection):
         sppool.spp_regions(x, boxes, projection=projection)
     assert sppool.spp_regions(x, boxes, scale=1 / 16, projection=projection).all()
     assert sppool.spp_regions(x, [[-5, -5, 0, 0], [49, 37, 60, 60]], 1, projection=projection).all()
+
+
+def test_roi_align_between_cells():
+    x = np.arange(4)[:, None] * 10 + np.arange(4)
+    y = sppool.spp_regions(x, [[0.75, 0.75, 2.75, 2.75]], 2, projection="roi_align", layout="HW")
+    assert y.tolist() == [[8.25, 9.25, 18.25, 19.25]]
+
+
+def test_an_empty_bin_has_no_numbers():
+    x, options = np.full((4, 4), 120.0), {"levels": [(1, 2)], "layout": "HW"}
+    for reduce, empty in ("nanmean", np.nan), ("nanmin", np.nan), ("min", 0), ("nansum", 0):
+        y = sppool.spp_regions(x, [[2, 0, 5, 3]], reduce=reduce, **options)
+        np.testing.assert_array_equal(y[0, 1], empty)
+    assert sppool.spp_regions(x.astype(int), [[2, 0, 5, 3]], reduce="nanmax", **options)[0, 1] == 0
+
+
+def test_spans_are_slices():
+    x, spans = np.random.default_rng(0).random((2, 30, 20)), [(0, 3, 9), (1, 0, 30), (1, 28, 99)]
+    options = {"levels": (3, 1), "layout": "NLC"}
+    y = sppool.spp_regions(x, [*spans, (0, 30, 30)], projection="slice", **options)
+    crops = [x[n, a:b] for n, a, b in spans]
+    assert np.array_equal(y[:3], sppool.spp(crops, scheme="adaptive", **options))
+    assert not y[3].any()
+
+
+@pytest.mark.parametrize("projection", ["roi_pool", "roi_align"])
+def test_a_list_of_maps_with_a_scale_each(projection):
+    rng = np.random.default_rng(0)
+    maps, scales = [rng.random((2, 3, 16, 20)), rng.random((3, 8, 9))], [1 / 4, 1 / 8]
+    boxes = np.array([[2, 3, 3, 60, 50], [0, 0, 9, 30, 70], [1, 8, 8, 20, 20]])
+    options = {"levels": (3, 1), "projection": projection}
+    y = sppool.spp_regions(maps, boxes, scale=scales, **options)
+    gradients = sppool.spp_regions_backward(maps, boxes, y, scale=scales, **options)
+    calls = [(maps[0], boxes[1:], slice(1, 3), "NCHW"), (maps[1], boxes[:1, 1:], slice(1), "CHW")]
+    for (x, own, rows, layout), scale, gradient in zip(calls, scales, gradients, strict=True):
+        options |= {"scale": scale, "layout": layout}
+        assert np.array_equal(y[rows], sppool.spp_regions(x, own, **options))
+        assert np.array_equal(gradient, sppool.spp_regions_backward(x, own, y[rows], **options))
+
+
+@pytest.mark.parametrize("shape", [(700, 2300), (3, 300_000)])
+@pytest.mark.parametrize(
+    ("projection", "reduce"), [("roi_pool", "max"), ("roi_pool", "nanmean"), ("roi_align", "mean")]
+)
+def test_a_box_too_large_for_one_region(shape, projection, reduce):
+    x = np.random.default_rng(0).random((1, 2, *shape), np.float32)
+    boxes = np.array([[0, 5, -2 * shape[0], shape[1] - 9, shape[0] + 3]])
+    options = {"levels": (4, 2), "projection": projection, "reduce": reduce, "scale": 1}
+    options["sampling_ratio"] = 9 if projection == "roi_align" else 0
+    y = sppool.spp_regions(x, boxes, **options)
+    oracle.assert_pooled(oracle.regions, y, x, boxes, **options)
+    gradient = sppool.spp_regions_backward(x, boxes, y, **options)
+    np.testing.assert_allclose(gradient, oracle.regions_backward(x, boxes, y, **options), 1e-5)
+
+
+def test_time_and_memory_follow_the_boxes_and_not_the_map():
+    x = np.broadcast_to(np.ones(1 << 20, "f4"), (1, 3, 1 << 20, 1 << 20))
+    corners = np.random.default_rng(0).integers(0, 1_000_000, (500, 2))
+    for projection in "roi_pool", "roi_align":
+        y = sppool.spp_regions(x, np.hstack([corners + 1, corners + 30]), projection=projection)
+        np.testing.assert_allclose(y, 1, 1e-6)

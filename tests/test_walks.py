@@ -1,4 +1,4 @@
-"""Every walk, both box paths and teams of several sizes, forced on the same inputs."""
+"""Every walk, boxes and teams of several sizes, forced on the same inputs."""
 
 import awkward
 import numpy as np
@@ -57,14 +57,16 @@ def test_the_inputs_reach_every_walk():
 
 
 @pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
-@pytest.mark.parametrize("path", ["tables", "crops"])
-def test_both_box_paths_with_every_team(path, reduce):
+@pytest.mark.parametrize("projection", ["roi_pool", "roi_align"])
+def test_boxes_with_every_team(reduce, projection):
     rng = np.random.default_rng(0)
     x = awkward.values(rng, (2, 35, 20, 30), "f4", "special")
-    boxes, options = awkward.random_boxes(rng, 40, x.shape), {"reduce": reduce, "scale": 1}
-    y, report = with_every_team(lambda: sppool.spp_regions(x, boxes, **options), box_path=path)
-    assert report.box_paths == {path}
+    boxes, options = awkward.random_boxes(rng, 40, x.shape), {"scale": 1, "projection": projection}
+    options["reduce"] = reduce if projection == "roi_pool" else "mean"
+    y, _ = with_every_team(lambda: sppool.spp_regions(x, boxes, **options))
     oracle.assert_pooled(oracle.regions, y, x, boxes, (6, 3, 2, 1), **options)
+    grad = rng.random(y.shape, np.float32)
+    with_every_team(lambda: sppool.spp_regions_backward(x, boxes, grad, **options))
 
 
 @pytest.mark.parametrize(

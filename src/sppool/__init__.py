@@ -1,7 +1,7 @@
 """Spatial pyramid pooling for numpy: maps of any size in, vectors of one length out."""
 
 from sppool._calls.backward import spp_backward
-from sppool._calls.regions import spp_regions
+from sppool._calls.regions import spp_regions, spp_regions_backward
 from sppool._calls.spp import spp
 from sppool._calls.vectors import output_size, split
 from sppool._feasibility import feasible, violations
@@ -21,5 +21,6 @@ __all__ = [
     "spp",
     "spp_backward",
     "spp_regions",
+    "spp_regions_backward",
     "violations",
 ]

@@ -1,100 +1,69 @@
-"""Boxes: from the forms that users give, in pixels, to checked rectangles of cells."""
+"""Boxes and their options, from the forms that users give. The driver projects them to cells."""
 
 import contextlib
 import math
 import reprlib
-from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from sppool._arguments.checks import Array, has_items
+from sppool import _native
+from sppool._arguments.checks import Array, choice, has_items, integer
 from sppool._arguments.inputs import as_numbers
+from sppool._native import Fault
 
-Projection: TypeAlias = Literal["roi_pool", "paper"]
+Projection: TypeAlias = Literal["roi_pool", "paper", "slice", "roi_align", "roi_align_legacy"]
+PROJECTIONS = {name: _native.Projection[name.upper()] for name in get_args(Projection)}
+ALIGNED = ("roi_align", "roi_align_legacy")
 
-MAX_CORNER = 1 << 24  # cells; float32 has every integer up to here
-
-
-class Boxes:
-    """`samples` is (K,) int64, and `corners` is (K, 4) float64: x1, y1, x2, y2."""
-
-    def __init__(self, boxes: Any, batch: int) -> None:
-        self._counts = None
-        samples: Array
-        if _is_per_sample(boxes):
-            if len(boxes) != batch:
-                raise ValueError(
-                    f"boxes is a list of {len(boxes)} and x has {batch} samples; "
-                    "give a (K, 4) array for each sample, or one (K, 5) array"
-                )
-            tables = [_table(item, f"boxes[{i}]", (4,)) for i, item in enumerate(boxes)]
-            self._counts = list(map(len, tables))
-            self._table = np.concatenate(tables)
-            samples = np.repeat(np.arange(batch), self._counts)
-        else:
-            self._table = _table(boxes, "boxes", (5, 4))
-            if self._table.shape[1] == 5:
-                samples = self._table[:, 0]
-                self.require(
-                    (samples >= 0) & (samples < batch) & (samples == np.floor(samples)),
-                    f"its first column must index one of the {batch} samples of x",
-                )
-            elif batch == 1 or not len(self._table):
-                samples = np.zeros(len(self._table))
-            else:
-                raise ValueError(
-                    f"boxes has shape {self._table.shape} and x has {batch} samples; "
-                    "put the sample index in a first column, or give a list with an array for each"
-                )
-        self.samples = samples.astype(np.int64)
-        self.corners = self._table[:, -4:]
-        self.require(np.isfinite(self.corners), "its corners must be finite")
-        self.require(
-            self.corners[:, :2] <= self.corners[:, 2:],
-            "a box is (x1, y1, x2, y2), with x1 <= x2 and y1 <= y2",
-        )
-
-    def require_on_map(self, cells: Array, size: tuple[int, int]) -> None:
-        """`cells` are the projected boxes, which one projection clips and the other does not."""
-        first = np.maximum(cells[:, :2], self.corners[:, :2])
-        last = np.minimum(cells[:, 2:], self.corners[:, 2:])
-        self.require(
-            (first < size) & (last > -1),
-            f"it lies off the map, which is {size[0]} cells wide and {size[1]} high; if boxes are "
-            "in pixels, pass the cells per pixel, as in scale=1 / 16, and if not, pass scale=1",
-        )
-
-    def require(self, valid: Array, rule: str) -> None:
-        if np.count_nonzero(valid) == valid.size:
-            return
-        row = int(valid.reshape(len(valid), -1).all(axis=1).argmin())
-        name = f"boxes[{row}]"
-        if self._counts:
-            sample = self.samples[row]
-            name = f"boxes[{sample}][{row - sum(self._counts[:sample])}]"
-        raise ValueError(f"{name} is {self._table[row].tolist()}; {rule}")
+MAX_SAMPLING_RATIO = 256
+MAX_BOX_BINS = 1 << 24  # of all levels; also the samples along one side
+_CORNERS = {1: "(start, stop)", 2: "(x1, y1, x2, y2)"}
+_RULES = {
+    Fault.BAD_INDEX: "its first column must index one of the {samples} samples of x",
+    Fault.NOT_FINITE: "its corners must be finite",
+    Fault.REVERSED: "a box is {corners}, and must not end before it starts",
+    Fault.TOO_FAR: "clip it to within 16777216 cells of the map",
+    Fault.OFF_THE_MAP: "it lies off the map; if boxes are in pixels, pass the cells per pixel, "
+    "as in scale=1 / 16, and if not, pass scale=1",
+    Fault.NEGATIVE: "a slice here cannot count from the end, so clip it to 0",
+    Fault.NOT_WHOLE: "a slice has whole cells; pass scale=1 to round it outwards",
+}
 
 
-def _is_per_sample(boxes: Any) -> bool:
-    """A list of tables, as opposed to a list of rows."""
-    if not isinstance(boxes, list | tuple) or not boxes:
-        return False
-    first = as_numbers(boxes[0], "boxes[0]")
-    return first.ndim > 1 or first.size == 0
+def check_projection(projection: Any, sampling_ratio: Any, reduce: Any) -> tuple[str, int, Any]:
+    """Return all three, with the default reduction filled in."""
+    if type(projection) is not str or projection not in PROJECTIONS:
+        projection = choice("projection", projection, PROJECTIONS)
+    if type(sampling_ratio) is not int or sampling_ratio:
+        # In torchvision, -1 also means that it follows the bin's size.
+        sampling_ratio = max(integer("sampling_ratio", sampling_ratio, -1, MAX_SAMPLING_RATIO), 0)
+    if projection not in ALIGNED:
+        if sampling_ratio:
+            raise ValueError(
+                f'projection="{projection}" takes no samples; leave sampling_ratio out, '
+                'or pass projection="roi_align"'
+            )
+        return projection, 0, "max" if reduce is None else reduce
+    if reduce is not None and reduce != "mean":
+        raise ValueError(f'projection="{projection}" takes only reduce="mean"; leave reduce out')
+    return projection, sampling_ratio, "mean"
 
 
-def _table(rows: Any, name: str, widths: tuple[int, ...]) -> Array:
-    table = as_numbers(rows, name).astype(np.float64)
-    if table.shape == (0,):
-        return table.reshape(0, 4)
-    if table.ndim != 2 or table.shape[1] not in widths:
-        shapes = " or ".join(f"(K, {width})" for width in widths)
-        raise ValueError(f"{name} has shape {table.shape}; it needs {shapes}, a row for each box")
-    return table
+def check_scales(scale: Any, count: int) -> list[float]:
+    """One for each of `count` arrays. 0 stands for none."""
+    if scale is None:
+        return [0.0] * count
+    if type(scale) is float or not has_items(scale):
+        return [_check_scale(scale)] * count
+    if len(scale) != count:
+        raise ValueError(f"scale has {len(scale)} entries, and x has {count} arrays; give one each")
+    return list(map(_check_scale, scale))
 
 
-def check_scale(scale: Any) -> float:
+def _check_scale(scale: Any) -> float:
+    if type(scale) is float and 0 < scale < math.inf:
+        return scale
     if has_items(scale) or not hasattr(scale, "__float__"):
         raise TypeError(f"scale must be a number, not {scale!r}")
     with contextlib.suppress(OverflowError):
@@ -103,24 +72,62 @@ def check_scale(scale: Any) -> float:
     raise ValueError(f"scale is {reprlib.repr(scale)}; give the cells per pixel, such as 1 / 16")
 
 
-def roi_pool(boxes: Boxes, scale: float, size: tuple[int, int]) -> Array:
-    # The product is in float32, as in ONNX and torchvision: it decides which way a half rounds.
-    scaled = np.multiply(boxes.corners, scale, dtype=np.float32).astype(np.float64)
-    boxes.require(abs(scaled) <= MAX_CORNER, f"clip it to within {MAX_CORNER} cells of the map")
-    cells: Array = scaled + np.copysign(0.5, scaled)
-    return cells.astype(np.int64, order="C")
+class BoxTable(NamedTuple):
+    rows: Array  # contiguous float64: a sample's index, unless there is only one, and the corners
+    counts: list[int] | None  # of each sample's boxes, if they came as a list
+
+    def refuse(self, fault: int, row: int, samples: int) -> ValueError:
+        name, values = f"boxes[{row}]", self.rows[row].tolist()
+        if self.counts:
+            sample = int(values.pop(0))
+            name = f"boxes[{sample}][{row - sum(self.counts[:sample])}]"
+        rule = _RULES[fault].format(samples=samples, corners=_CORNERS[self.rows.shape[1] // 2])
+        return ValueError(f"{name} is {values}; {rule}")
 
 
-def paper(boxes: Boxes, scale: float, size: tuple[int, int]) -> Array:
-    limits = np.tile(size, 2)
-    scaled = (boxes.corners * scale).clip(-2, limits + 2)
-    first, last = np.floor(scaled[:, :2]) + 1, np.ceil(scaled[:, 2:]) - 1
-    cells = np.hstack(list(np.where(first > last, (first + last) // 2, [first, last])))
-    return cells.clip(0, limits - 1).astype(np.int64, order="C")
+def as_table(boxes: Any, samples: int, ndim: int) -> BoxTable:
+    corners = 2 * ndim
+    if not is_per_sample(boxes):
+        rows = _rows(boxes, "boxes", (corners + 1, corners))
+        check_columns(rows.shape, samples, ndim)
+        return BoxTable(rows, None)
+    check_one_for_each(boxes, samples)
+    tables = [_rows(item, f"boxes[{i}]", (corners,)) for i, item in enumerate(boxes)]
+    counts = list(map(len, tables))
+    rows = np.empty((sum(counts), 1 + corners))
+    rows[:, 0], rows[:, 1:] = np.repeat(np.arange(samples), counts), np.concatenate(tables)
+    return BoxTable(rows, counts)
 
 
-# Each gives every box's first x and y cell and then its last, for a map of size (W, H).
-PROJECTIONS: dict[Projection, Callable[[Boxes, float, tuple[int, int]], Array]] = {
-    "roi_pool": roi_pool,
-    "paper": paper,
-}
+def check_columns(shape: Any, samples: int, ndim: int) -> None:
+    if shape[1] == 2 * ndim and samples != 1 and shape[0]:
+        raise ValueError(
+            f"boxes has shape {tuple(shape)} and x has {samples} samples; "
+            "put the sample index in a first column, or give a list with an array for each"
+        )
+
+
+def check_one_for_each(boxes: Any, samples: int) -> None:
+    if len(boxes) != samples:
+        raise ValueError(
+            f"boxes is a list of {len(boxes)} and x has {samples} samples; give an array for each "
+            "sample, or one array with the sample index in its first column"
+        )
+
+
+def is_per_sample(boxes: Any) -> bool:
+    """A list of tables, as opposed to a list of rows."""
+    if not isinstance(boxes, (list, tuple)) or not boxes:
+        return False
+    first = as_numbers(boxes[0], "boxes[0]")
+    return first.ndim > 1 or first.size == 0
+
+
+def _rows(rows: Any, name: str, widths: tuple[int, ...]) -> Array:
+    table = np.ascontiguousarray(as_numbers(rows, name), np.float64)
+    if table.shape == (0,):
+        return table.reshape(0, widths[-1])
+    if table.ndim != 2 or table.shape[1] not in widths:
+        shapes = " or ".join(f"(K, {width})" for width in widths)
+        raise ValueError(f"{name} has shape {table.shape}; it needs {shapes}, a row for each box")
+    return table if table.flags.aligned else table.copy()

@@ -55,15 +55,18 @@ def spp_backward(
     """
     threads = thread_bound(threads)
     call, arrays = prepare(x, levels, reduce, scheme, layout, order, sizes, mask)
+    return differentiate(call, arrays, grad, out, threads)
+
+
+def differentiate(call: Call, arrays: list[Array], grad: Any, out: Any, threads: int | None) -> Any:
+    """Check the rest of a user's arguments, and return the gradient in the form of `x`."""
     if arrays and not is_float(arrays[0].dtype):
         raise TypeError(
             f"x has dtype {arrays[0].dtype}, which has no gradient; convert it to float"
         )
     grad = as_numbers(grad, "grad")
     if grad.shape != call.shape:
-        raise ValueError(
-            f"grad has shape {grad.shape}; it needs {call.shape}, that of spp's result"
-        )
+        raise ValueError(f"grad has shape {grad.shape}; it needs {call.shape}, that of the result")
     if out is None:
         gradients = backward(call, arrays, grad, threads)
         return gradients if call.is_list else gradients[0]
@@ -88,7 +91,7 @@ def backward(
         return []
     pyramid, dtype = call.pyramid, kept_dtype(arrays[0].dtype)
     reduction, summed = pyramid.reduction, at_least_float32(dtype)
-    many_bins = pyramid.bins > MOST_FLOAT32_TERMS and summed == FLOAT32 and grad.size
+    many_bins = pyramid.bins > MOST_FLOAT32_TERMS and summed == FLOAT32 and grad.size and call.axes
     if many_bins and pyramid.most_bins_per_cell(call.axes) > MOST_FLOAT32_TERMS:
         wide = backward(call, [widened(x).astype(FLOAT64) for x in arrays], grad, threads)
         return [_rounded(gradient.astype(FLOAT32), dtype) for gradient in wide]
@@ -126,7 +129,7 @@ def _spread_over_numbers(
 def _share_counted(call: Call, arrays: list[Array], threads: int | None) -> Array:
     """The part of each bin's size that is left when its NaN cells are skipped, or 1 for none."""
     means = pyramid_for(call.pyramid.options._replace(reduce="mean"))
-    counting = Call(means, call.axes, call.crops, call.shape, FLOAT64)
+    counting = call.with_pyramid(means, FLOAT64)
     # The mean of int32 is float64, which tells one number from none in any bin.
     counted = counting.pool([(~is_nan(x)).astype(np.int32) for x in arrays], None, threads)
     if counts_padding(means.scheme):

@@ -62,37 +62,38 @@ def prepare_for(
     view: View = as_array,
 ) -> tuple[Call, list[Any]]:
     """Only the shapes and dtypes of the arrays are looked at. The `view` may keep any kind."""
-    items, layout = as_list(x), pyramid.layout
-    if items is None:
-        arrays = [view(x, "x", pyramid.reduction)]
-        given = [arrays[0].shape]
-        shapes = {given[0]: layout.shape_of(given[0])}
-        dtype = arrays[0].dtype
-    else:
-        arrays, dtype = _view_items(items, view, pyramid.reduction)
-        given = [array.shape for array in arrays]
-        shapes = _check_shapes(given, pyramid)
-
-    def name_of(shape: tuple[int, ...]) -> str:
-        return "" if items is None else f"x[{given.index(shape)}]: "
-
-    for shape in () if layout_named else shapes:
-        check_not_pictures(shape, name_of(shape))
+    layout = pyramid.layout
+    arrays, shapes, dtype, is_list = check_maps(pyramid, x, layout_named, view)
     crops = None
     if sizes is not None or mask is not None:
-        crops = _find_crops([shapes[shape] for shape in given], items, pyramid, sizes, mask)
+        crops = _find_crops(shapes, is_list, pyramid, sizes, mask)
         columns = (crops[..., 1] - crops[..., 0]).T.tolist()
-        source = "mask" if sizes is None else "sizes"
-        axes = _lay_axes(columns, pyramid, lambda index: f"{source}[{index}]: ")
+        axes = _lay_axes(columns, pyramid, "mask" if sizes is None else "sizes")
     else:
-        columns = list(zip(*shapes.values(), strict=True))[2:]
-        axes = _lay_axes(columns, pyramid, lambda index: name_of(list(shapes)[index]))
+        columns = list(zip(*shapes, strict=True))[2:]
+        axes = _lay_axes(columns, pyramid, "x" if is_list else None)
 
-    rows = sum([shapes[shape][0] for shape in given])
-    width = shapes[given[0]][1] * pyramid.bins if given else 0
-    shape = (rows, width) if layout.batched or items is not None else (width,)
-    dtype = pyramid.reduction.result_dtype(dtype)
-    return Call(pyramid, axes, crops, shape, dtype, items is not None), arrays
+    samples = sum([shape[0] for shape in shapes])
+    width = shapes[0][1] * pyramid.bins if shapes else 0
+    shape = (samples, width) if layout.batched or is_list else (width,)
+    return Call(pyramid, axes, crops, shape, pyramid.reduction.result_dtype(dtype), is_list), arrays
+
+
+def check_maps(
+    pyramid: Pyramid, x: Any, layout_named: bool, view: View, spatial: int = 0
+) -> tuple[list[Any], list[tuple[int, ...]], Dtype, bool]:
+    """Return the arrays, their shapes as (N, C, *spatial), their dtype, and if they were a list."""
+    items = as_list(x)
+    if items is None:
+        array = view(x, "x", pyramid.reduction)
+        shape = pyramid.layout.shape_of(array.shape, spatial=spatial)
+        if not layout_named:
+            check_not_pictures(array.shape)
+        return [array], [shape], array.dtype, False
+    arrays, dtype = _view_items(items, view, pyramid.reduction)
+    given = [array.shape for array in arrays]
+    shapes = _check_shapes(given, pyramid, layout_named)
+    return arrays, [shapes[shape] for shape in given], dtype, True
 
 
 def check_not_pictures(shape: tuple[int, ...], where: str = "") -> None:
@@ -134,7 +135,9 @@ def check_same_channels(channels: int, name: str, first: int, first_name: str, l
         )
 
 
-def _check_shapes(given: list[Any], pyramid: Pyramid) -> dict[Any, tuple[int, ...]]:
+def _check_shapes(
+    given: list[Any], pyramid: Pyramid, layout_named: bool
+) -> dict[Any, tuple[int, ...]]:
     """Return each distinct shape of a list's items as (N, C, *spatial)."""
     layout = pyramid.layout
     shapes: dict[Any, tuple[int, ...]] = {}
@@ -143,24 +146,26 @@ def _check_shapes(given: list[Any], pyramid: Pyramid) -> dict[Any, tuple[int, ..
             name = f"x[{index}]"
             shapes[shape] = layout.of_item(len(shape)).shape_of(shape, name)
             check_same_channels(shapes[shape][1], name, shapes[given[0]][1], "x[0]", layout.name)
+            if not layout_named:
+                check_not_pictures(shape, f"{name}: ")
     return shapes
 
 
 def _find_crops(
-    shapes: list[tuple[int, ...]], items: list[Any] | None, pyramid: Pyramid, sizes: Any, mask: Any
+    shapes: list[tuple[int, ...]], is_list: bool, pyramid: Pyramid, sizes: Any, mask: Any
 ) -> Array:
     _crops.check_only_one(sizes, mask)
     if mask is None:
         return _crops.from_sizes(sizes, shapes, pyramid.layout)
-    if items is not None:
+    if is_list:
         raise TypeError("mask describes one padded array; crop the items of a list, or stack them")
     return _crops.from_mask(mask, shapes[0], pyramid.layout)
 
 
 def _lay_axes(
-    columns: Sequence[Sequence[int]], pyramid: Pyramid, name_of: Callable[[int], str]
+    columns: Sequence[Sequence[int]], pyramid: Pyramid, name: str | None
 ) -> list[dict[int, _native.Axis]]:
-    """A column has the sizes of all maps along one axis."""
+    """A column has the sizes of all maps along one axis. Those are the items of `name`, if any."""
     axes: list[dict[int, _native.Axis]] = []
     for axis, column in enumerate(columns):
         axes.append({})
@@ -168,5 +173,6 @@ def _lay_axes(
             try:
                 axes[axis][size] = pyramid.lay_axis(axis, size)
             except ValueError as error:
-                raise ValueError(f"{name_of(column.index(size))}{error}") from None
+                where = f"{name}[{column.index(size)}]: " if name else ""
+                raise ValueError(f"{where}{error}") from None
     return axes

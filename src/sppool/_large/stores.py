@@ -79,7 +79,7 @@ def _chunk_sizes(array: Any) -> Sequence[Any]:
     return sizes if isinstance(sizes, list | tuple) else [1] * array.ndim
 
 
-def _chunk_starts(array: Any, layout: Layout) -> list[tuple[Sequence[int], int]]:
+def chunk_starts(array: Any, layout: Layout) -> list[tuple[Sequence[int], int]]:
     """For N, C and each spatial axis: where its chunks start, and the size of the largest."""
     axes: list[tuple[Sequence[int], int]] = []
     for length, sizes in zip(array.shape, _chunk_sizes(array), strict=True):
@@ -93,7 +93,7 @@ def _chunk_starts(array: Any, layout: Layout) -> list[tuple[Sequence[int], int]]
 
 def _cut_into_pieces(array: Any, layout: Layout) -> list[list[slice]]:
     """Slices for N, C and each spatial axis. They hold whole chunks, so none is unpacked twice."""
-    shape, stored = layout.shape_of(array.shape), _chunk_starts(array, layout)
+    shape, stored = layout.shape_of(array.shape), chunk_starts(array, layout)
     piece, slices = list(shape), {}
     # Samples first, as they need no merging. Then the other axes, slowest first.
     for axis in [0, *sorted(range(1, len(shape)), key=layout.axes.__getitem__)]:

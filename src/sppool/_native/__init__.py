@@ -2,7 +2,7 @@
 
 from sppool._native.arrays.bins import Axis, Pooling
 from sppool._native.arrays.loops import isa_name
-from sppool._native.boxes.boxes import pool_boxes
+from sppool._native.boxes import BoxCall, Boxes, Fault, Projection
 from sppool._native.calls import (
     Call,
     find_call,
@@ -18,14 +18,17 @@ from sppool._native.threads import OPENMP, thread_limit
 __all__ = [
     "OPENMP",
     "Axis",
+    "BoxCall",
+    "Boxes",
     "Call",
+    "Fault",
     "Pooling",
+    "Projection",
     "find_call",
     "find_rectangles",
     "isa_name",
     "key_of",
     "overlap",
-    "pool_boxes",
     "recall",
     "remember",
     "round_gradient",

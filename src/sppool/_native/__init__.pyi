@@ -51,12 +51,34 @@ class Call:
         dtype: np.dtype[Any],
         is_list: bool = False,
     ) -> None: ...
+    def with_pyramid(self, pyramid: Pyramid, dtype: np.dtype[Any]) -> Call: ...
     def pool(self, arrays: list[_Array], result: _Array | None, threads: int | None) -> _Array: ...
     def add_up(self, arrays: list[_Array], totals: _Array, threads: int | None) -> None: ...
     def route(
         self, arrays: list[_Array], grad: _Array, gradients: list[_Array], threads: int | None
     ) -> None: ...
     def spread(self, grad: _Array, gradients: list[_Array], threads: int | None) -> None: ...
+
+Projection: Any
+Fault: Any
+
+class Boxes:
+    fault: int
+    faulty: int
+    def __init__(
+        self,
+        table: _Array,
+        maps: list[tuple[int, float, tuple[int, ...]]],
+        projection: int,
+        sampling_ratio: int,
+        in_float64: bool,
+    ) -> None: ...
+    def find_cells(self) -> list[tuple[int, int, int, int, int]]: ...
+    def select(self, positions: list[int]) -> Boxes: ...
+
+class BoxCall(Call):
+    boxes: Boxes
+    origin: tuple[int, int, int] | None
 
 def key_of(
     x: Any, levels: Any, reduce: Any, scheme: Any, layout: Any, order: Any
@@ -65,15 +87,6 @@ def find_call(
     x: Any, levels: Any, reduce: Any, scheme: Any, layout: Any, order: Any
 ) -> Call | None: ...
 def round_gradient(gradient: _Array, rounded: _Array) -> None: ...
-def pool_boxes(
-    pooling: Pooling,
-    x: _Array,
-    corners: _Array,
-    samples: _Array,
-    by_sample: _Array,
-    rows: _Array,
-    threads: int | None,
-) -> None: ...
 def find_rectangles(mask: _Array, values: bytes, extents: _Array) -> int | None: ...
 def overlap(outs: list[_Array], inputs: list[_Array]) -> bool: ...
 def recall(key: Hashable) -> Any: ...

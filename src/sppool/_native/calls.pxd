@@ -3,6 +3,7 @@
 cimport numpy as cnp
 
 from sppool._native.arrays.bins cimport Edges, Pooling
+from sppool._native.arrays.loops cimport Loops
 from sppool._native.arrays.maps cimport Map
 from sppool._native.engine cimport Plan
 
@@ -14,6 +15,19 @@ cdef enum Purpose:
     SPREADING  # the gradient of a sum or a mean, whose map is that gradient
 
 
+cdef class Call:
+    cdef readonly object pyramid
+    cdef readonly list axes          # for each spatial axis, a dict from sizes to Axis
+    cdef readonly cnp.ndarray crops  # None, or contiguous int64 shaped (samples, spatial axes, 2)
+    cdef readonly tuple shape        # of the result
+    cdef readonly cnp.dtype dtype
+    cdef readonly bint is_list
+    cdef Pooling pooling
+
+    cdef cnp.ndarray new_result(self)
+    cdef const Loops* loops_for(self, Purpose purpose, cnp.ndarray x, bint quick) except NULL
+    cdef bint run(self, Purpose purpose, list arrays, cnp.ndarray array_of_bins, list gradients,
+                  threads, bint quick) except -1
+
+
 cdef Plan make_plan(Pooling pooling, const Map* m, Edges edges, Purpose purpose)
-cdef bint has_overflowed(cnp.ndarray result) noexcept
-cdef void mend_overflows(cnp.ndarray result, cnp.ndarray precise) noexcept

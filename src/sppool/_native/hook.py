@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import sppool._native.arrays.loops as loops
-import sppool._native.boxes.boxes as boxes
 from sppool._native import calls, threads
 from sppool._native.engine import Walk
 
@@ -29,7 +28,6 @@ class Report:
 
     walks: set[str] = field(default_factory=set)
     efforts: list[dict[str, float]] = field(default_factory=list)  # see calls/costs.pxi
-    box_paths: set[str] = field(default_factory=set)
     runs: list[Run] = field(default_factory=list)
 
 
@@ -42,20 +40,17 @@ def cap_isa(name: str) -> None:
 def forced(
     *,
     walks: Collection[str] = WALKS,
-    box_path: str | None = None,
     team_size: int = 0,
     resting: bool = True,
 ) -> Iterator[Report]:
     """Within the block, and on all threads, use only these `walks`, or else BY_AXIS.
 
-    `box_path` is "tables" or "crops". A `team_size` holds whatever the work and the machine.
+    A `team_size` holds whatever the work and the machine.
     """
     report = Report()
     taken: list[tuple[int, dict[str, float]]] = []
-    paths: list[str] = []
     runs: list[tuple[int, float, float, float]] = []
     calls.force_walks(sum(1 << Walk[name] for name in walks), taken)
-    boxes.force(box_path, paths)
     threads.force_team(team_size, resting)
     threads.record_runs(runs)
     calls.forget()
@@ -63,11 +58,9 @@ def forced(
         yield report
     finally:
         calls.force_walks(-1, None)
-        boxes.force(None, None)
         threads.force_team(0, True)
         threads.record_runs(None)
         calls.forget()
     report.walks.update(Walk(walk).name for walk, _ in taken)
     report.efforts += [effort for _, effort in taken]
-    report.box_paths.update(paths)
     report.runs += [Run(*run) for run in runs]

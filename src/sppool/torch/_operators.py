@@ -163,7 +163,7 @@ def _empty_rows(x: Tensor, *arguments: Any) -> Tensor:
     return x.new_empty((x.shape[0], x.shape[1] * pyramid.bins), dtype=result_dtype(x, pyramid))
 
 
-def _empty_gradient(x: Tensor, *arguments: Any) -> Tensor:
+def empty_gradient(x: Tensor, *arguments: Any) -> Tensor:
     """Compilers rely on these strides."""
     if keeps_channels_last(x.shape[1], x.stride(1)):
         return x.new_empty(x.movedim(1, -1).shape).movedim(-1, 1)
@@ -204,5 +204,5 @@ _library.impl(POOL, _pool, "CPU")
 _library.impl(SPP_BACKWARD, _backward, "CPU")
 torch.library.register_vmap(SPP, _batched_spp, lib=_library)
 torch.library.register_fake(POOL, _empty_rows, lib=_library)
-torch.library.register_fake(SPP_BACKWARD, _empty_gradient, lib=_library)
+torch.library.register_fake(SPP_BACKWARD, empty_gradient, lib=_library)
 torch.library.register_autograd(POOL, _differentiate, setup_context=_save, lib=_library)

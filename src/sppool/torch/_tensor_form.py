@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -98,23 +99,25 @@ def _maxima(x: Tensor, pooler: Pooler, is_float: bool) -> Tensor:
     skips_nan = pooler.pyramid.reduction.skips_nan
     if not is_float or not (skips_nan or pooler.exports):
         return pooler.join(pooler.extremes(x))
-    missing = x.isnan()
-    numbers = x.masked_fill(missing, -math.inf) if skips_nan else x
     if pooler.exports:
-        return _maxima_in_a_runtime(numbers, missing, pooler)
-    y = pooler.join(pooler.extremes(numbers))
+        return extremes_in_a_runtime(
+            x, lambda cells: pooler.join(pooler.extremes(cells)), skips_nan
+        )
+    y = pooler.join(pooler.extremes(x.masked_fill(x.isnan(), -math.inf)))
     # A bin of -inf has either a real one, which must get the gradient, or only NaN.
     real = -pooler.join(pooler.extremes(-torch.where(x == -math.inf, x, 0)))
     return torch.where(y == -math.inf, real.masked_fill(real == 0, math.nan), y)
 
 
-def _maxima_in_a_runtime(x: Tensor, missing: Tensor, pooler: Pooler) -> Tensor:
+def extremes_in_a_runtime(
+    x: Tensor, maxima_of: Callable[[Tensor], Tensor], skips_nan: bool
+) -> Tensor:
     """Runtimes drop NaN, and turn -inf into a finite number. So a mark of each cell is pooled too:
-    1 for -inf, 2 for any other number, and for NaN 3 or, if it is skipped and so is -inf, 0."""
-    skips_nan = pooler.pyramid.reduction.skips_nan
+    1 for -inf, 2 for any other number, and for NaN 3 or, if it is skipped, 0."""
+    missing = x.isnan()
+    x = x.masked_fill(missing, -math.inf) if skips_nan else x
     marks, nans = 2 - (x == -math.inf).to(x.dtype), missing.to(x.dtype)
-    marks = marks - nans if skips_nan else marks + nans
-    y, mark = (pooler.join(pooler.extremes(each)) for each in (x, marks))
+    y, mark = maxima_of(x), maxima_of(marks - nans if skips_nan else marks + nans)
     return y.masked_fill(mark == 1, -math.inf).masked_fill(
         mark == (0 if skips_nan else 3), math.nan
     )

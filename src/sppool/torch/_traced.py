@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sppool._arguments.crops import check_sizes_shape
 from sppool._arguments.layout import Layout
+from sppool.torch._arguments import level_counts
 from sppool.torch._operators import SPP, choose_form
 from sppool.torch._tensor_form import is_exporting, is_jit_tracing
 
@@ -48,11 +49,7 @@ def _call_operator(
 ) -> Tensor:
     """The operator takes (N, C, *spatial), and the grids of all levels end to end."""
     axes.shape_of(tuple(x.shape))
-    counts: list[int] = []
-    for bins in levels:
-        if isinstance(bins, tuple) and len(bins) != axes.ndim:
-            raise ValueError(f"levels has {bins}, but x has {axes.ndim} spatial axes")
-        counts += bins if isinstance(bins, tuple) else [bins] * axes.ndim
+    counts = level_counts(levels, axes.ndim)
     if not axes.standard:
         x = x[axes.new_axes].permute(axes.order)
     if mask is not None:

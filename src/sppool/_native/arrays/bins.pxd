@@ -9,8 +9,8 @@ cdef enum:
     HEAVY_OVERLAP = 8  # bins that hold a cell; up to here, each bin reads all its own cells
 
 
-# Bin i starts `i * step / divisor` cells after `-padding`, is `length / divisor` long, and is rounded
-# outwards. _schemes.py derives these.
+# Bin i starts `i * step / divisor` cells after `-padding`, is `length / divisor` long, and is
+# rounded outwards. _schemes.py derives these.
 cdef struct Ruler:
     int64_t step, length, divisor, padding
 

@@ -17,13 +17,13 @@ static sppool::FindLoops* const FINDERS[] = {
 #endif
 
 static int count_isas() {
-    const unsigned OSXSAVE_AVX_F16C = 7u << 27, AVX2 = 1u << 5;
+    const unsigned FMA_OSXSAVE_AVX_F16C = 1u << 12 | 7u << 27, AVX2 = 1u << 5;
     const unsigned AVX512_F_DQ_BW_VL = 3u << 16 | 3u << 30;
     const unsigned YMM_STATE = 0x06, ZMM_STATE = 0xe0;  // which the system must save
     auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
     unsigned words[4], saved;
     read_cpuid(1, words);
-    if (!has(words[2], OSXSAVE_AVX_F16C)) return 1;
+    if (!has(words[2], FMA_OSXSAVE_AVX_F16C)) return 1;
     read_saved_state(saved);
     read_cpuid(7, words);
     if (!has(saved, YMM_STATE) || !has(words[1], AVX2)) return 1;

@@ -59,13 +59,15 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         Py_ssize_t count, pitch
 
     ctypedef struct Taps:
+        const uint32_t* starts
         const uint32_t* offsets
-        const double* widths
-        int32_t bins, per_bin
+        const void* weights
+        const double* sizes
+        int32_t bins, uniform
 
     ctypedef struct Loops:
         Py_ssize_t lanes, slot_bytes, folded_lanes
-        bint paired, idempotent, divides, plain, quick
+        bint paired, idempotent, divides, holds_nan, plain, quick
         int most_permutes
         double most_cells, most_depth
         Ranking ranking
@@ -78,8 +80,8 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*merge_columns)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
                               Py_ssize_t) noexcept nogil
         void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
-        void (*merge_taps)(char*, const char*, size_t, const Taps*, const Taps*,
-                           bint) noexcept nogil
+        void (*merge_taps)(char*, const char*, const Taps*, const Taps*, bint) noexcept nogil
+        void (*spread_taps)(char*, const char*, const Taps*, const Taps*) noexcept nogil
         void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*,
                         const StepBatch*) noexcept nogil
         void (*separate)(const Strips*, const char*, Py_ssize_t, Py_ssize_t) noexcept nogil

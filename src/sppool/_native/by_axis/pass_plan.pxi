@@ -50,7 +50,6 @@ cdef struct Scratch:
 cdef struct Pass:
     Py_ssize_t level
     Grid in_source, in_map    # the same bins, counted in the source's cells and in the map's
-    Py_ssize_t first_bin      # of the level, where a box's empty bins are left out
     Columns columns
     Py_ssize_t rows_at_once   # rows of bins that are folded before any is merged along
     Scratch scratch

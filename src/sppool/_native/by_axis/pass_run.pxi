@@ -111,8 +111,7 @@ cdef void write_bins(const Visit* visit, const Patch* patch, Strips bins) noexce
     cdef const Py_ssize_t* strides = &visit.pass_.in_map.bin_strides[0]
     cdef Py_ssize_t i, j, bin_bytes = visit.place.bin_stride
     cdef char* first = visit.place.first + bin_bytes * (
-        visit.pass_.first_bin + patch.layer * strides[0] + patch.first_row * strides[1]
-        + patch.span.first * strides[2])
+        patch.layer * strides[0] + patch.first_row * strides[1] + patch.span.first * strides[2])
     cdef Dimension planes = Dimension(visit.planes, bins.pitch, visit.place.lane_stride)
     cdef Dimension rows = Dimension(patch.rows, visit.planes * bins.pitch, strides[1] * bin_bytes)
     if visit.pass_.level == PIECES:  # which stay partial results

@@ -38,8 +38,6 @@ cdef class AxisPlan(Plan):
     cdef int add_pass(self, Pass* pass_, const Source* source, Py_ssize_t level,
                       const Grid* in_source, const Grid* in_map) except -1:
         pass_.level, pass_.in_source, pass_.in_map = level, in_source[0], in_map[0]
-        if level != PIECES:
-            pass_.first_bin = first_bin_of(in_map, &self.edges.levels[level])
         plan_pass(pass_, source)
         self.pass_bytes = max(self.pass_bytes, pass_.scratch.nbytes)
         self.nbytes += 1024 + 24 * pass_.columns.starts.size()
@@ -115,25 +113,6 @@ cdef double deepest(vector[Pass]& passes) noexcept:
     return depth
 
 
-cdef Grid without_empty_bins(Grid grid) noexcept:
-    """A box has some past the edge of the map."""
-    cdef int axis
-    for axis in range(3):
-        while grid.counts[axis] and width_of(grid.extents[axis][0]) == 0:
-            grid.extents[axis] += 1
-            grid.counts[axis] -= 1
-        while grid.counts[axis] and width_of(grid.extents[axis][grid.counts[axis] - 1]) == 0:
-            grid.counts[axis] -= 1
-    return grid
-
-
-cdef Py_ssize_t first_bin_of(const Grid* part, const Grid* whole) noexcept:
-    cdef Py_ssize_t axis, first = 0
-    for axis in range(3):
-        first += (part.extents[axis] - whole.extents[axis]) * whole.bin_strides[axis]
-    return first
-
-
 cdef Py_ssize_t choose_pixel_cells(const Map* m) noexcept:
     cdef Py_ssize_t cells = m.strides[2] // m.itemsize
     if m.memory == PLANAR or m.cell_stride != m.itemsize or m.strides[2] % m.itemsize:
@@ -202,15 +181,11 @@ cdef Plan plan_by_axis(Pooling pooling, const Map* m, Edges edges):
     cdef double cells = <double>m.sizes[0] * m.sizes[1] * m.sizes[2]
     cdef double sections = cells * plan.block_planes / SECTION_CELLS
     cdef vector[Py_ssize_t] fine, coarse, overlapping
-    cdef vector[Grid] grids
+    cdef const Grid* grids = edges.levels.data()
     cdef Py_ssize_t rank, level
     cdef Cuts cuts
-    for grid in edges.levels:
-        grids.push_back(without_empty_bins(grid))
-    for rank in range(<Py_ssize_t>grids.size() - 1, -1, -1):
+    for rank in range(<Py_ssize_t>edges.levels.size() - 1, -1, -1):
         level = pooling.finest_first[rank]
-        if count_bins(&grids[level]) == 0:
-            continue
         if (overlaps_heavily(&grids[level], 0) or overlaps_heavily(&grids[level], 1)
                 or overlaps_heavily(&grids[level], 2)):
             overlapping.push_back(level)

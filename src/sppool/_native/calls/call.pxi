@@ -1,7 +1,6 @@
 # A prepared call: checked options, and the bins of every size that its arrays have. It holds no
 # array of maps, so it serves any others of the same shapes and dtype, forwards and backwards.
 
-cimport cython
 from cpython.ref cimport Py_INCREF
 
 from sppool._native.arrays.loops cimport (ARGMAX, PRECISE, QUICK, TOTALS, WIDE_ARGMAX, Extent,
@@ -17,20 +16,15 @@ cdef extern from "numpy/arrayobject.h":
 cdef double MAX_ARGMAX_CELLS = 2e9  # for 32-bit indices
 
 
-@cython.final
 cdef class Call:
-    cdef readonly object pyramid
-    cdef readonly list axes          # for each spatial axis, a dict from sizes to Axis
-    cdef readonly cnp.ndarray crops  # None, or contiguous int64 shaped (samples, spatial axes, 2)
-    cdef readonly tuple shape        # of the result
-    cdef readonly cnp.dtype dtype
-    cdef readonly bint is_list
-    cdef Pooling pooling
-
     def __init__(self, pyramid, list axes, cnp.ndarray crops, tuple shape, cnp.dtype dtype,
                  bint is_list=False):
         self.pyramid, self.pooling, self.axes, self.crops = pyramid, pyramid.pooling, axes, crops
         self.shape, self.dtype, self.is_list = shape, dtype, is_list
+
+    def with_pyramid(self, pyramid, dtype):
+        """The same bins, for another reduction."""
+        return Call(pyramid, self.axes, self.crops, self.shape, dtype)
 
     def pool(self, list arrays, cnp.ndarray result, threads):
         """Fill and return the contiguous `result`, or a new array if that is None."""

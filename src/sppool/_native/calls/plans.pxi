@@ -3,7 +3,6 @@
 from libc.math cimport INFINITY
 
 from sppool._native.arrays.bins cimport add_cuts, largest_bin, lay_edges
-from sppool._native.arrays.loops cimport Loops
 from sppool._native.arrays.maps cimport PLANAR
 from sppool._native.by_axis cimport plan_axis_spread, plan_by_axis
 from sppool._native.lanes cimport COUNTED_OUTER, can_walk, plan_lane_spread, plan_lanes

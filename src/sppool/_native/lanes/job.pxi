@@ -1,7 +1,5 @@
 # The job: walk a block of planes, run the program, and deliver the bins.
 
-from libc.string cimport memset
-
 from sppool._native.arrays.loops cimport Place
 from sppool._native.arrays.maps cimport PLANAR, WIDEST_VECTOR, deliver, place_of
 
@@ -19,7 +17,7 @@ cdef class LaneJob(BlockJob):
 
     cdef void run_parts(self, const Block* block, Py_ssize_t first, Py_ssize_t last, char* partials,
                         char* scratch) noexcept nogil:
-        cdef char* slots = partials + self.map.loops.slot_bytes  # after the program's zero
+        cdef char* slots = partials + self.map.loops.slot_bytes  # after the program's slot 0
         if first == last:
             return
         if self.plan.walk == PIXELS:
@@ -38,8 +36,6 @@ cdef class LaneJob(BlockJob):
         cdef Py_ssize_t vectors = ceil_div(block.planes, m.loops.lanes)
         cdef Place place
         cdef Bins bins
-        for i in range(vectors):
-            memset(slots + i * pitch, 0, m.loops.slot_bytes)
         m.loops.combine(slots, pitch, vectors, self.plan.program.steps.data(),
                         self.plan.program.batches.data())
         for i in range(<Py_ssize_t>self.pooling.levels.size()):

@@ -42,7 +42,7 @@ cdef inline void locate_band(const Cuts* cuts, Py_ssize_t band, Extent* layers,
 
 cdef bint can_walk(Walk walk, const Map* m, const Cuts* cuts) noexcept:
     cdef double cells = count_cells(cuts)
-    if m.memory == CHANNELS_LAST or cells == 0:
+    if m.memory == CHANNELS_LAST:
         return walk == PIXELS
     if m.memory == INTERLEAVED:
         return walk == STRIPS or walk == PIXELS

@@ -20,7 +20,7 @@ cdef enum:
 
 @cython.final
 cdef class Program:
-    """Slot 0 holds zero, the walk's slots follow it, and the results of the steps follow those.
+    """Slot 0 stands for no source. The walk's slots follow it, and then the results of the steps.
 
     A slot is named by its offset in bytes, so the next free one is always `pitch`.
     """
@@ -66,7 +66,7 @@ cdef Extent find_cover(const Extent* fine, Py_ssize_t count, Extent coarse,
             last = middle
     cdef int64_t covered = coarse.start
     while covered < coarse.stop:
-        if last == count or width_of(fine[last]) == 0:
+        if last == count:
             return Extent(-1, -1)
         if fine[last].start < (coarse.start if may_overlap else covered):
             return Extent(-1, -1)
@@ -84,7 +84,7 @@ cdef inline Divisor divisor_of(const Grid* grid, Py_ssize_t z, Py_ssize_t y,
     cdef int64_t width
     cdef int axis
     for axis in range(3):
-        width = max(width_of(grid.extents[axis][position[axis]]), 1)  # an empty bin is 0 / 1
+        width = width_of(grid.extents[axis][position[axis]])
         cells *= width
         size *= grid.kernels[axis] or width
     return Divisor(size, 1 / size, cells)
@@ -222,7 +222,7 @@ cdef class ProgramWriter:
             self.terms.push_back(step.to)
             self.depths.push_back(depth + (2 if sources > 2 else 1))
             self.program.depth = max(self.program.depth, self.depths.back())
-        return 0 if self.terms.empty() else self.terms.back()
+        return self.terms.back()
 
     cdef int add_batches(self) except -1:
         """Steps with equally many sources run together, without a branch.
