@@ -42,6 +42,14 @@ def test_training_exporting_and_serving(tmp_path):
     assert max(map(float, differences)) < 1e-4
 
 
+def test_boxes_from_training_to_serving(tmp_path):
+    for module in "transformers", "sklearn", "onnxscript", "onnxruntime":
+        pytest.importorskip(module)
+    printed = run(EXAMPLES / "classify_boxes.py", tmp_path, "--steps", 80, timeout=600).stdout
+    whole, cut = map(float, re.findall(r"ms for 300 boxes, accuracy (\S+)", printed))
+    assert whole == cut > 0.8
+
+
 def test_inference_without_torch(exported):
     result = run("-X", "importtime", EXAMPLES / "classify.py", exported)
     assert re.search(r"^chelsea: .*\(1, 43008\): .*cat", result.stdout, re.MULTILINE)
