@@ -21,7 +21,11 @@ MOST_SLICES = 5000  # past this, a loop over bins is never numpy's best
 
 def summed(case, x):
     """numpy would add up 16-bit floats in 16 bits."""
-    return x.astype(np.float32) if "float16" in case.dtype and "mean" in case.reduce else x
+    return (
+        x.astype(np.float32)
+        if "float16" in case.dtype and case.reduce.endswith(("mean", "sum"))
+        else x
+    )
 
 
 def numpy_by_slices(case, x, threads):
@@ -76,7 +80,7 @@ def numpy_by_reshaping(case, x, threads):
 def numpy_by_reduceat(case, x, threads):
     """Every second result lies between two bins, and is dropped."""
     require(case.reduce != "nanmean" and case.scheme != "caffe")
-    merge = {"max": np.maximum, "nanmax": np.fmax, "mean": np.add}[case.reduce]
+    merge = {"max": np.maximum, "nanmax": np.fmax, "min": np.minimum}.get(case.reduce, np.add)
     edges = [list(map(np.array, axes)) for axes in case.edges(x.shape[2:])]
     require(
         all(
@@ -85,7 +89,11 @@ def numpy_by_reduceat(case, x, threads):
             for axis, size in zip(axes, x.shape[2:], strict=True)
         )
     )
-    dtype = np.promote_types(x.dtype, np.float32) if case.reduce == "mean" else None
+    dtype = (
+        np.promote_types(x.dtype, np.float32)
+        if case.reduce == "mean" or "float16" in case.dtype
+        else None
+    )
 
     def level(axes):
         cells = x
@@ -99,10 +107,26 @@ def numpy_by_reduceat(case, x, threads):
     return lambda: numpy_peer.join(list(map(level, edges)), case.order)
 
 
+def matrix_product(case, x, threads):
+    """A global mean is a product with equal weights, which the BLAS does."""
+    require((case.levels, case.reduce) == ((1,), "mean") and case.dtype in ("float32", "float64"))
+    require(case.memory in ("planar", "last"))
+    cells = math.prod(x.shape[2:])
+    weights = np.full(cells, 1 / cells, x.dtype)
+    if case.memory == "last":
+        pixels = np.moveaxis(x, 1, -1).reshape(len(x), cells, -1)
+        return lambda: weights @ pixels
+    planes = x.reshape(-1, cells)
+    return lambda: planes @ weights
+
+
 def opencv_peer(case, x, threads):
     """For a uint8 picture it also gives uint8, which is rounded, and less to write."""
     require(case.reduce == "mean" and x.ndim == 4 and divides(case, x) and len(x) == 1)
-    require(case.dtype in ("float32", "float64", "uint8") and case.memory in ("planar", "last"))
+    require(
+        case.dtype in ("float32", "float64", "uint8", "uint16")
+        and case.memory in ("planar", "last")
+    )
     require(x.shape[1] <= (4 if case.memory == "last" else 64))
     cv2.setNumThreads(threads)
 
@@ -120,7 +144,8 @@ def opencv_peer(case, x, threads):
 
 
 def jax_peer(case, x, threads):
-    require(not case.skips_nan and case.memory in ("planar", "last") and case.dtype != "bool")
+    require(case.reduce in ("max", "mean"))
+    require(case.memory in ("planar", "last") and case.dtype != "bool")
     shape, last = x.shape[2:], case.memory == "last"
 
     def around(spatial, other):

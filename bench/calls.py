@@ -1,5 +1,6 @@
 """For each kind of call: how sppool makes it, how a peer does, and the floor under both."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -13,17 +14,18 @@ import numpy_peer
 import torch
 import torch_peer
 from cases import MIXED_CALLS
+from floor import floors
 from peers import PEERS
 from refusals import require
 
 import sppool
-from sppool.torch import SpatialPyramidPooling
+from sppool.torch import RegionPooling, SpatialPyramidPooling
 
 
 class Whole:
     """One array."""
 
-    peers = tuple(name for name in PEERS if name != "da.coarsen")
+    peers = tuple(name for name in PEERS if name not in ("da.coarsen", "torchvision"))
     takes_out = True
 
     def __init__(self, case):
@@ -45,23 +47,14 @@ class Whole:
     def peer(self, prepare, threads):
         return prepare(self.case, self.x, threads)
 
-    def floor(self):
-        """Reading the input once, and writing the output once."""
-        y = np.asarray(self.ours(1)())
-        # numpy is slow to compare these, so it reads their bits.
-        plain = self.x.dtype.isnative and self.x.dtype.char not in "eE?"
-        x = self.x if plain else self.x.view(f"u{self.x.itemsize}")
-        return (
-            x.max
-            if y.nbytes * 16 < x.nbytes or y.nbytes < 4096
-            else lambda: (x.max(), np.ones_like(y))
-        )
+    def floors(self):
+        return floors([self.x], np.asarray(self.ours(1)()).nbytes)
 
 
 class Mixed(Whole):
     """Maps of different sizes. A graph fixes its windows, so it cannot take them."""
 
-    peers = ("numpy", "PyTorch", "PyTorch, channels last")
+    peers = ("numpy", "matrix product", "PyTorch", "PyTorch, channels last")
 
     def __init__(self, case):
         self.case, self.sizes = case, case.sizes()
@@ -71,13 +64,45 @@ class Mixed(Whole):
         else:
             self.maps = [case.array((1, case.shape[1], *size)) for size in self.sizes.tolist()]
 
+    def mask(self):
+        mask = np.zeros(self.x[:, 0].shape, np.int64)
+        for sample, size in zip(mask, self.sizes, strict=True):
+            sample[tuple(map(slice, size))] = 1
+        return mask
+
+    def masked_product(self):
+        case = self.case
+        require(
+            (case.levels, case.reduce, case.dtype, case.memory) == ((1,), "mean", "float32", "last")
+        )
+        tokens, mask = np.moveaxis(self.x, 1, -1), self.mask()
+        require(tokens.ndim == 3)
+
+        def product():
+            weights = mask.astype(np.float32)
+            return (weights[:, None] @ tokens)[:, 0] / weights.sum(1, keepdims=True)
+
+        return product
+
     def ours(self, threads, out=None):
         options = self.case.options | {"threads": threads, "out": out}
         if self.case.call == "mask":
-            mask = np.zeros(self.x[:, 0].shape, np.int64)
-            for sample, size in zip(mask, self.sizes, strict=True):
-                sample[tuple(map(slice, size))] = 1
-            return lambda: sppool.spp(self.x, mask=mask, **options)
+            x, mask, (layout, levels, reduce, scheme, order, *_) = (
+                self.x,
+                self.mask(),
+                options.values(),
+            )
+            return lambda: sppool.spp(
+                x,
+                levels,
+                reduce=reduce,
+                scheme=scheme,
+                layout=layout,
+                order=order,
+                mask=mask,
+                out=out,
+                threads=threads,
+            )
         if self.case.call == "sizes":
             return lambda: sppool.spp(self.x, sizes=self.sizes, **options)
         if self.case.call == "list":
@@ -85,26 +110,40 @@ class Mixed(Whole):
         return lambda: [sppool.spp(x, **options) for x in self.maps]
 
     def peer(self, prepare, threads):
+        if prepare in PEERS["matrix product"] and self.case.call == "mask":
+            return self.masked_product()
         calls = [prepare(self.case, x, threads) for x in self.maps]
         return lambda: [call() for call in calls]
 
-    def floor(self):
-        return lambda: [x.max() for x in self.maps]
+    def floors(self):
+        return floors(self.maps, np.asarray(self.ours(1)()).nbytes)
 
 
 class Boxes(Whole):
     """No peer has an operator for the means of boxes, so PyTorch pools their crops."""
 
-    peers = ("ONNX Runtime", "OpenVINO", "PyTorch, channels last")
+    peers = ("ONNX Runtime", "OpenVINO", "torchvision", "PyTorch, channels last")
+
+    def box_options(self):
+        case = self.case
+        options = {
+            "levels": case.levels,
+            "scale": 1 / 16,
+            "reduce": case.reduce,
+            "order": case.order,
+        }
+        if case.aligns:
+            options |= {"projection": "roi_align", "sampling_ratio": case.sampling_ratio}
+        return options
 
     def ours(self, threads, out=None):
-        boxes, case = self.case.box_table(), self.case
-        options = {"reduce": case.reduce, "order": case.order, "out": out, "threads": threads}
-        return lambda: sppool.spp_regions(self.x, boxes, case.levels, scale=1 / 16, **options)
+        options = self.box_options() | {"layout": "NCHW", "out": out, "threads": threads}
+        return functools.partial(sppool.spp_regions, self.x, self.case.box_table(), **options)
 
     def peer(self, prepare, threads):
         if prepare not in PEERS["PyTorch, channels last"]:
             return super().peer(prepare, threads)
+        require(self.case.reduce == "mean" and not self.case.aligns)
         case, corners = (
             replace(self.case, boxes=0, scheme="adaptive"),
             self.case.box_table() // [1, *[16] * 4],
@@ -116,10 +155,22 @@ class Boxes(Whole):
         calls = [prepare(case, crop, threads) for crop in crops]
         return lambda: [call() for call in calls]
 
-    def floor(self):
-        shape = self.case.boxes, sppool.output_size(self.case.shape[1], self.case.levels)
-        out = np.ones(shape, self.case.dtype)
-        return lambda: out.fill(1)
+    def floors(self):
+        """Boxes need not read all of the map."""
+        bins = sppool.output_size(self.case.shape[1], self.case.levels)
+        return floors([], self.case.boxes * bins * self.x.itemsize)
+
+
+class BoxTraining(Boxes):
+    """Forward and backward."""
+
+    peers = ("torchvision",)
+    takes_out = False
+
+    def ours(self, threads):
+        layer, boxes = RegionPooling(**self.box_options()), torch.from_numpy(self.case.box_table())
+        tensor = torch_peer.as_tensor(self.x)
+        return torch_peer.training_step(lambda x: layer(x, boxes), lambda: tensor)
 
 
 class Training(Whole):
@@ -128,8 +179,8 @@ class Training(Whole):
     peers = ("PyTorch", "PyTorch, channels last")
     takes_out = False
 
-    def floor(self):
-        return lambda: self.x.copy("K")
+    def floors(self):
+        return floors([self.x], self.x.nbytes)
 
     def ours(self, threads):
         options = self.case.options
@@ -158,9 +209,6 @@ class Lazy(Whole):
     def ours(self, threads):
         y = sppool.spp(self.lazy, threads=1, **self.case.options)
         return lambda: y.compute(num_workers=threads)
-
-    def floor(self):
-        return self.x.max
 
     def peer(self, prepare, threads):
         torch.set_num_threads(1)
@@ -210,6 +258,13 @@ class CommandLine(Whole):
         return lambda: self.run(numpy_peer.__file__, self.source, self.target, json.dumps(edges))
 
 
-CALLS = {"spp": Whole, "boxes": Boxes, "dask": Lazy, "tiles": Tiles, "cli": CommandLine}
+CALLS = {
+    "spp": Whole,
+    "boxes": Boxes,
+    "box layer": BoxTraining,
+    "dask": Lazy,
+    "tiles": Tiles,
+    "cli": CommandLine,
+}
 CALLS |= dict.fromkeys(MIXED_CALLS, Mixed)
 CALLS |= dict.fromkeys(["gradient", "layer"], Training)

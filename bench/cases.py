@@ -1,5 +1,6 @@
 """What is timed: fixed cases, and more drawn from a seed."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from refusals import Unsupported
 
 import sppool
+from sppool._geometry import fit_window
 
 SPP_NET = (6, 3, 2, 1)
 MIXED_CALLS = ("list", "each", "sizes", "mask")
@@ -27,6 +29,7 @@ class Case:
     data: str = "normal"  # or relu, nan
     boxes: int = 0
     box_side: float = 1.0  # the largest, as a share of the map's
+    sampling_ratio: int | None = None  # for RoIAlign
 
     def __str__(self):
         words = ["x".join(map(str, self.shape)), ",".join(map(str, self.levels)).replace(", ", "x")]
@@ -35,6 +38,8 @@ class Case:
                 words.append(getattr(self, name))
         if self.boxes:
             words.append(f"{self.boxes}{'-small' * (self.box_side < 1)}")
+        if self.aligns:
+            words.append(f"align{self.sampling_ratio}")
         return " ".join(words)
 
     @property
@@ -46,6 +51,10 @@ class Case:
     @property
     def skips_nan(self):
         return self.reduce.startswith("nan")
+
+    @property
+    def aligns(self):
+        return self.sampling_ratio is not None
 
     def grid(self, bins):
         return np.broadcast_to(bins, len(self.shape) - 2).tolist()
@@ -63,8 +72,37 @@ class Case:
         except ValueError as error:
             raise Unsupported from error
 
-    def padding_after(self, shape, bins):
-        axes = zip(shape, self.grid(bins), *self.window(shape, bins), strict=True)
+    def steps(self, shape, nests):
+        """For each level, finest first: its bins, the level from which it is pooled or None, and
+        its window. If it `nests`, that is the coarsest level whose bins make up its own."""
+        edges, done = dict(zip(self.levels, self.edges(shape), strict=True)), []
+        for bins in sorted(edges, key=lambda bins: -math.prod(self.grid(bins))):
+            parent, window = None, None
+            for finer in done if nests else ():
+                axes = [
+                    self.window_over(*pair) for pair in zip(edges[finer], edges[bins], strict=True)
+                ]
+                if all(axes):
+                    parent, window = finer, sppool.Window(*zip(*axes, strict=True))
+            done.append(bins)
+            yield bins, parent, window or self.window(shape, bins)
+
+    def window_over(self, fine, coarse):
+        """Along one axis, the window over the fine bins that gives the coarse ones, or None."""
+        runs = []
+        for start, stop in coarse:
+            inside = [i for i, (a, b) in enumerate(fine) if start <= a and b <= stop]
+            cells = [cell for i in inside for cell in range(*fine[i])]
+            is_even = (
+                len(cells) == stop - start and len({fine[i][1] - fine[i][0] for i in inside}) == 1
+            )
+            if len(set(cells)) < stop - start or not (is_even or self.reduce == "max"):
+                return None
+            runs.append((inside[0], inside[-1] + 1))
+        return fit_window(len(fine), tuple(runs))
+
+    def padding_after(self, shape, bins, window=None):
+        axes = zip(shape, self.grid(bins), *(window or self.window(shape, bins)), strict=True)
         return [max((count - 1) * s + k - size - p, p) for size, count, k, s, p in axes]
 
     def array(self, shape=None):
@@ -219,12 +257,81 @@ def adaptive(rng):
             yield replace(case, scheme="adaptive", reduce=reduce)
 
 
+def draw_boxes(rng, **settings):
+    height = log_uniform(rng, 14, 200)
+    shape = log_uniform(rng, 1, 2048), height, min(round(height * rng.uniform(1, 1.7)), 336)
+    levels = [(7,), (7,), (14,), (4, 2, 1), SPP_NET][rng.integers(5)]
+    # The slowest peers set these limits.
+    most = min(5000, 2e7 / shape[0] / sum(bins**2 for bins in levels))
+    shape = 1, min(shape[0], (1 << 24) // math.prod(shape[1:])), *shape[1:]
+    side = min(float(rng.choice([14, 28, 60])) / height, 1)
+    return Case(shape, levels, boxes=log_uniform(rng, 1, most), box_side=side, **settings)
+
+
 def boxes(rng):
-    for samples, count in (1, 30), (1, 300), (1, 2000), (64, 256):
+    for reduce in ["max", "mean"] * 6:
+        yield draw_boxes(rng, call="boxes", reduce=reduce)
+
+
+def draw_detector(rng, call):
+    """Its maps have many channels, and it has tens to hundreds of boxes."""
+    height = log_uniform(rng, 25, 200)
+    shape = 1, log_uniform(rng, 64, 512), height, round(height * rng.uniform(1, 1.7))
+    case = Case(shape, (7,), call, reduce="mean", sampling_ratio=int(rng.choice([0, 2])))
+    return replace(case, boxes=log_uniform(rng, 50, 1000), box_side=min(28 / height, 1))
+
+
+def align(rng):
+    return (draw_detector(rng, "boxes") for _ in range(6))
+
+
+def any_align(rng):
+    for ratio in [0, 2] * 3:
+        yield draw_boxes(rng, call="boxes", reduce="mean", sampling_ratio=ratio)
+
+
+def box_training(rng):
+    for _ in range(2):
+        yield (case := draw_detector(rng, "box layer"))
+        yield replace(case, reduce="max", sampling_ratio=None)
+
+
+def channels_last(rng):
+    """Feature maps, with windows that LiteRT has."""
+    for reduce in ["max", "max", "mean"] * 3:
+        spatial = rng.choice([7, 8, 10, 11, 12, 13, 14, 16, 19, 20, 28, 38, 50], 2).tolist()
+        shape = int(rng.choice([1, 1, 8])), log_uniform(rng, 128, 2048), *spatial
+        yield Case(shape, (4, 2, 1), memory="last", reduce=reduce, scheme="same", order="bin")
+
+
+def global_means(rng):
+    for memory in ["planar", "last"] * 3:
+        shape = log_uniform(rng, 1, 16), log_uniform(rng, 128, 2048), *[log_uniform(rng, 7, 56)] * 2
+        yield Case(shape, (1,), memory=memory, reduce="mean")
+
+
+def sentences(rng):
+    for samples in 1, 1, 1, 32:
+        shape = samples, int(rng.choice([384, 768, 1024])), log_uniform(rng, 12, 256)
+        yield Case(shape, (1,), "mask", memory="last", reduce="mean")
+
+
+def small_bins(rng):
+    """Bins of 2 to 4 cells a side that tile."""
+    for dtype, memory in itertools.product(["float32", "uint8", "uint16"], ["planar", "last"]):
         for reduce in "max", "mean":
-            shape = samples, log_uniform(rng, 128, 512), *rng.integers(24, 56, 2).tolist()
-            side = float(rng.choice([0.25, 1]))
-            yield Case(shape, SPP_NET, "boxes", reduce=reduce, boxes=count, box_side=side)
+            side, grid = int(rng.integers(2, 5)), tuple(rng.integers(200, 700, 2).tolist())
+            case = Case((1, 3, side * grid[0], side * grid[1]), (grid,), dtype=dtype, memory=memory)
+            yield replace(case, reduce=reduce, order="bin" if memory == "last" else "level")
+
+
+def out_of_cache(rng):
+    for reduce in "max", "mean":
+        length = log_uniform(rng, 30e6, 60e6)
+        yield Case((1, 1, length), (log_uniform(rng, 500, 50_000),), reduce=reduce)
+        side = log_uniform(rng, 7, 56)
+        case = Case((int(2e5 / side**2), 256, side, side), (4, 2, 1), reduce=reduce)
+        yield from (case, replace(case, memory="last"))
 
 
 def training(rng):
@@ -248,8 +355,8 @@ def draw_case(rng):
         pick(
             "planar", "last", "last", "last", "cropped", "planar" if call == "layer" else "swapped"
         ),
-        pick("max", "mean", "mean", "mean", *["nanmax", "nanmean"] * (call == "spp")),
-        pick("solver", "adaptive", "adaptive", "overlap", "paper", "caffe", "same"),
+        pick("max", "mean", "mean", *["min", "sum", "nanmax", "nanmean"] * (call == "spp")),
+        pick("auto", "adaptive", "solver", "overlap", "paper", "caffe", "same"),
         pick("level", "channel", "bin"),
         pick("normal", "relu", "nan"),
     )
@@ -271,7 +378,7 @@ def draw_case(rng):
                 sppool.edges(size, bins, case.scheme)
     except ValueError:
         return replace(case, scheme="solver")
-    return case
+    return replace(case, scheme="adaptive") if case.reduce == "sum" else case
 
 
 def sweep(rng):
@@ -296,6 +403,14 @@ SUITES = {
         fine,
         data,
         boxes,
+        align,
+        any_align,
+        box_training,
+        channels_last,
+        global_means,
+        sentences,
+        small_bins,
+        out_of_cache,
         training,
         sweep,
         command_line,

@@ -25,22 +25,26 @@ def feed(case, x):
     return lambda: np.ascontiguousarray(stored, x.dtype.newbyteorder("="))
 
 
-def onnx_level(case, shape, bins):
+def onnx_level(case, shape, bins, window):
     kind = "MaxPool" if case.reduce == "max" else "AveragePool"
-    if case.call == "boxes":
-        require(case.reduce == "max")
-        return "MaxRoiPool", {"pooled_shape": [bins, bins], "spatial_scale": 1 / 16}
     if bins == 1:
         return f"Global{kind}", {}
-    kernel, stride, padding = case.window(shape, bins)
-    after = case.padding_after(shape, bins)
-    attributes = {"kernel_shape": kernel, "strides": stride, "pads": [*padding, *after]}
+    pads = [*window.padding, *case.padding_after(shape, bins, window)]
+    attributes = {"kernel_shape": window.kernel, "strides": window.stride, "pads": pads}
     if case.reduce == "mean":
         attributes["count_include_pad"] = int(case.scheme == "caffe")
     return kind, attributes
 
 
-def onnx_model(case, x, inputs):
+def onnx_boxes(case, bins):
+    if case.aligns:
+        sides = {"output_height": bins, "output_width": bins}
+        return "RoiAlign", sides | {"spatial_scale": 1 / 16, "sampling_ratio": case.sampling_ratio}
+    require(case.reduce == "max")
+    return "MaxRoiPool", {"pooled_shape": [bins, bins], "spatial_scale": 1 / 16}
+
+
+def onnx_model(case, x, inputs, nests):
     nodes = []
 
     def add(kind, *sources, **attributes):
@@ -52,10 +56,16 @@ def onnx_model(case, x, inputs):
         maps = add("Transpose", maps, perm=[0, x.ndim - 1, *range(1, x.ndim - 1)])
     if case.reduce == "mean" and x.dtype.kind != "f":
         maps = add("Cast", maps, to=onnx.TensorProto.FLOAT)
-    levels = []
-    for bins in case.levels:
-        kind, attributes = onnx_level(case, x.shape[2:], bins)
-        level = add(kind, maps, *list(inputs)[1:], **attributes)
+    pooled, levels = {None: maps}, []
+    for bins in case.levels if case.boxes else ():
+        kind, attributes = onnx_boxes(case, bins)
+        pooled[bins] = add(kind, maps, *list(inputs)[1:], **attributes)
+    for bins, parent, window in () if case.boxes else case.steps(x.shape[2:], nests):
+        kind, attributes = onnx_level(
+            case, case.grid(parent) if parent else x.shape[2:], bins, window
+        )
+        pooled[bins] = add(kind, pooled[parent], **attributes)
+    for level in map(pooled.get, case.levels):
         if case.order == "bin":
             level = add("Transpose", level, perm=[0, *range(2, x.ndim), 1])
         levels.append(add("Flatten", level, axis=2 if case.order == "channel" else 1))
@@ -70,17 +80,20 @@ def onnx_model(case, x, inputs):
 
 
 def graph_inputs(case, x):
-    require(not case.skips_nan and case.dtype != "bfloat16")
+    require(case.reduce in ("max", "mean") and case.dtype != "bfloat16")
     array, boxes = feed(case, x), {"boxes": case.box_table()} if case.boxes else {}
+    if case.aligns:
+        table = boxes["boxes"]
+        boxes = {"boxes": table[:, 1:].copy(), "samples": table[:, 0].astype(np.int64)}
     return lambda: {"x": array(), **boxes}
 
 
-def onnxruntime_peer(bound):
+def onnxruntime_peer(bound, nests):
     def prepare(case, x, threads):
         inputs = graph_inputs(case, x)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        model = onnx_model(case, x, inputs())
+        model = onnx_model(case, x, inputs(), nests)
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         if not bound:
             return lambda: session.run(None, inputs())[0]
@@ -120,16 +133,16 @@ def openvino_model(case, x, inputs):
     return openvino.Model([ops.concat(levels, -1)], parameters)
 
 
-def openvino_peer(own_operators):
+def openvino_peer(own_operators, nests=False):
     def prepare(case, x, threads):
         inputs, core = graph_inputs(case, x), openvino.Core()
-        require(not own_operators or case.boxes or case.scheme == "adaptive")
+        require(not own_operators or (case.boxes and not case.aligns) or case.scheme == "adaptive")
         # It computes in float32, which is not exact for these.
         require(case.dtype != "float64")
         if own_operators:
             model = openvino_model(case, x, inputs())
         else:
-            model = core.read_model(onnx_model(case, x, inputs()))
+            model = core.read_model(onnx_model(case, x, inputs(), nests))
         config = {
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",

@@ -43,8 +43,8 @@ def may_disagree(peer, case):
     if peer.startswith("PyTorch"):
         # Its ceil_mode is not quite `same`, and it adds up 16-bit gradients in 16 bits.
         return case.scheme == "same" or (case.call in ("gradient", "layer") and "16" in case.dtype)
-    if peer in ("ONNX Runtime", "OpenVINO") and case.boxes:
-        return True  # they lay the bins of a box in float32
+    if peer in ("ONNX Runtime", "OpenVINO", "torchvision") and case.boxes:
+        return not case.aligns  # they lay the bins of a box in float32
     if peer == "OpenVINO":
         # It lays adaptive bins in float32 too, which is not exact on a long axis.
         return (

@@ -12,6 +12,7 @@ from array_peers import on_cpus
 from calls import CALLS
 from peers import PEERS
 from refusals import is_expected, may_disagree
+from threadpoolctl import threadpool_limits
 from torch_peer import as_array
 
 SLOW = 0.02  # seconds; such a peer is timed just once more
@@ -25,17 +26,17 @@ def prepared(case):
 
 def flat(result):
     parts = result if isinstance(result, list) else [result]
-    values = np.concatenate([as_array(part).ravel() for part in parts])
+    values = np.concatenate([as_array(part).ravel() for part in parts])  # a copy
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
 
 
 def agrees(case, actual, expected):
     if actual.shape != expected.shape:
         return False
-    if case.reduce.endswith("max") and case.call not in ("gradient", "layer"):
+    if case.reduce.endswith(("max", "min")) and case.call not in ("gradient", "layer", "box layer"):
         return np.array_equal(actual, expected, equal_nan=True)
     tolerance = 1e-2 if "float16" in case.dtype else 1e-3
-    rounding = 0.51 if actual.dtype == np.uint8 else tolerance / 10
+    rounding = 0.51 if actual.dtype.kind == "u" else tolerance / 10
     return np.allclose(actual, expected, tolerance, rounding, equal_nan=True)
 
 
@@ -84,12 +85,12 @@ def test_speed(benchmark, table, suite, case, threads, contender):
             run = call.ours(threads, np.zeros_like(run()))
         np.testing.assert_array_equal(flat(run()), expected)
     elif contender == "floor":
-        run = call.floor()
+        run = min(call.floors(), key=lambda run: min(timeit.repeat(run, number=1, repeat=5)))
     else:
         seconds, run = best_way(case, contender, threads)
     if threads > 1:
         time.sleep(0.03)  # until the last contender's idle threads stop spinning
-    with on_cpus(threads if contender == "JAX" else None):
+    with on_cpus(threads if contender == "JAX" else None), threadpool_limits(threads, "blas"):
         if seconds > SLOW and case.call != "cli":
             benchmark.pedantic(run)
         else:

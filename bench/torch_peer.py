@@ -18,12 +18,12 @@ def as_array(y):
     return np.asarray(y)
 
 
-def torch_level(case, shape, bins):
+def torch_level(case, shape, bins, window=None):
     kind = f"{'max' if case.reduce == 'max' else 'avg'}_pool{len(shape)}d"
-    if case.scheme == "adaptive":
+    if case.scheme == "adaptive" and not window:
         adaptive = getattr(F, f"adaptive_{kind}")
         return lambda x: adaptive(x, bins)
-    window = case.window(shape, bins)
+    window = window or case.window(shape, bins)
     extra = {"ceil_mode": case.scheme == "same"}
     if case.reduce == "mean":
         extra["count_include_pad"] = case.scheme == "caffe"
@@ -35,25 +35,37 @@ def join(rows):
     return rows[0] if len(rows) == 1 else torch.cat(rows, 1)
 
 
-def torch_model(case, shape, reduce_whole):
+def torch_model(case, shape, reduce_whole, nests):
     """PyTorch can pool the one-bin level, or reduce it; either may be the faster."""
     axes = tuple(range(2, 2 + len(shape)))
     whole = torch.amax if case.reduce == "max" else torch.mean
+    steps = [(bins, None, None) for bins in case.levels]
+    if nests:
+        steps = list(case.steps(shape, nests))
+        require(any(parent for _, parent, _ in steps))
     pools = [
-        (lambda x: whole(x, axes, True))
-        if bins == 1 and reduce_whole
-        else torch_level(case, shape, bins)
-        for bins in case.levels
+        (
+            bins,
+            parent,
+            (lambda x: whole(x, axes, True))
+            if bins == 1 and reduce_whole
+            else torch_level(case, shape, bins, window),
+        )
+        for bins, parent, window in steps
     ]
 
     def model(x):
         if case.reduce == "mean" and not x.is_floating_point():
             x = x.float() if x.itemsize <= 2 else x.double()
+        pooled = {None: x}
+        for bins, parent, pool in pools:
+            pooled[bins] = pool(pooled[parent])
+        levels = [pooled[bins] for bins in case.levels]
         if case.order == "channel":
-            return torch.cat([pool(x).flatten(2) for pool in pools], 2).flatten(1)
+            return torch.cat([level.flatten(2) for level in levels], 2).flatten(1)
         if case.order == "bin":
-            return join([pool(x).movedim(1, -1).flatten(1) for pool in pools])
-        return join([pool(x).flatten(1) for pool in pools])
+            return join([level.movedim(1, -1).flatten(1) for level in levels])
+        return join([level.flatten(1) for level in levels])
 
     return model
 
@@ -71,12 +83,14 @@ def torch_input(case, x, channels_last):
     return lambda: tensor
 
 
-def torch_peer(channels_last, reduce_whole):
+def torch_peer(channels_last, reduce_whole, nests=False):
     def prepare(case, x, threads):
-        require(not case.skips_nan and not case.boxes)
+        require(case.reduce in ("max", "mean") and not case.boxes)
+        # Among equal cells, a nested maximum would send its gradient to another one.
+        require(not nests or case.call not in ("gradient", "layer") or case.reduce == "mean")
         require(case.reduce == "mean" or case.dtype not in ("bool", "uint16"))
         require(not reduce_whole or 1 in case.levels)
-        model = torch_model(case, x.shape[2:], reduce_whole)
+        model = torch_model(case, x.shape[2:], reduce_whole, nests)
         tensor = torch_input(case, x, channels_last)
         if case.call not in ("gradient", "layer"):
             return lambda: model(tensor())
