@@ -78,3 +78,14 @@ def test_detr_s_pixel_mask():
     alone = [processor(each, return_tensors="pt")["pixel_values"] for each in photographs]
     y = sppool.spp(padded["pixel_values"], mask=padded["pixel_mask"])
     assert np.array_equal(y, sppool.spp(alone))
+
+
+def test_a_sentence_follows_each_new_mask():
+    x, mask = np.arange(6.0).reshape(1, 6), np.zeros((1, 6), np.int64)
+    for length in [2, 5, 2, 6, 5]:
+        mask[0] = np.arange(6) < length
+        assert sppool.spp(x, 1, layout="NL", mask=mask).item() == length - 1
+    with pytest.raises(ValueError, match="holds"):  # the same bytes as a known mask
+        sppool.spp(x, 1, layout="NL", mask=mask.view(np.float64))
+    with pytest.raises(ValueError, match="shape"):
+        sppool.spp(x, 1, layout="NL", mask=mask.T)

@@ -40,15 +40,16 @@ def prepare(
 ) -> tuple[Call, list[Any]]:
     """Return the call and the arrays of `x`. The call for a plain array is made only once."""
     key = None
-    if sizes is None and mask is None and x is not None:
-        key = _native.key_of(x, levels, reduce, scheme, layout, order)
+    if sizes is None and x is not None:
+        key = _native.key_of(x, levels, reduce, scheme, layout, order, mask)
         if key and (known := _native.recall(key)):
             return known, [x]
     pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     call, arrays = prepare_for(pyramid, x, sizes, mask, layout_named=layout is not None, view=view)
-    if key and not call.is_list:
+    # One sample has few possible masks, but a batch's mask hardly ever comes again.
+    if key and not call.is_list and (call.crops is None or len(call.crops) == 1):
         nbytes = sum([axis.nbytes for laid in call.axes for axis in laid.values()])
-        _native.remember(key, call, 1024 + nbytes)
+        _native.remember(key, call, 1024 + nbytes + (0 if mask is None else mask.nbytes))
     return call, arrays
 
 

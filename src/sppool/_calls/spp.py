@@ -67,8 +67,7 @@ def spp(
     """
     if threads is not None:
         threads = thread_bound(threads)
-    whole = sizes is None and mask is None
-    if whole and (call := find_call(x, levels, reduce, scheme, layout, order)):
+    if sizes is None and (call := find_call(x, levels, reduce, scheme, layout, order, mask)):
         if out is not None:
             result_for(out, call.shape, call.dtype, [x])
         return call.pool([x], out, threads)

@@ -8,6 +8,7 @@ from libcpp.atomic cimport atomic
 cdef enum:
     MAX_CACHED_BYTES = 8 << 20
     MAX_KEY_LENGTH = 48
+    MAX_KEY_MASK_BYTES = 8 << 10
 
 # Not typed as a dict: Cython would then borrow what `get` finds, and without the GIL another
 # thread could free it first.
@@ -50,8 +51,17 @@ cdef Py_ssize_t pack_levels(cnp.npy_intp* numbers, Py_ssize_t count, levels, int
     return count
 
 
-cpdef tuple key_of(x, levels, reduce, scheme, layout, order):
-    """A key for these options and, unless `x` is None, for arrays of its shape and dtype.
+cdef tuple key_of_mask(mask):
+    """None unless it is a small array of numbers."""
+    if not (cnp.PyArray_CheckExact(mask) and cnp.PyArray_ISNUMBER(mask)
+            and cnp.PyArray_NBYTES(mask) <= MAX_KEY_MASK_BYTES):
+        return None
+    return mask.tobytes(), mask.shape, (<cnp.ndarray>mask).descr
+
+
+cpdef tuple key_of(x, levels, reduce, scheme, layout, order, mask=None):
+    """A key for these options and, unless `x` is None, for arrays of its shape and dtype
+    that have this very mask.
 
     It is None unless all are of types whose equality leaves no doubt: 2.0 equals 2, but is refused.
     """
@@ -65,6 +75,10 @@ cpdef tuple key_of(x, levels, reduce, scheme, layout, order):
         if not cnp.PyArray_CheckExact(x) or cnp.PyArray_NDIM(x) > 5:
             return None
         ndim, dtype = cnp.PyArray_NDIM(x), (<cnp.ndarray>x).descr
+    if mask is not None:
+        mask = key_of_mask(mask)
+        if mask is None:
+            return None
     numbers[0] = ndim
     for axis in range(ndim):
         numbers[1 + axis] = cnp.PyArray_DIM(x, axis)
@@ -72,10 +86,10 @@ cpdef tuple key_of(x, levels, reduce, scheme, layout, order):
     if count < 0:
         return None
     packed = PyBytes_FromStringAndSize(<char*>numbers, count * sizeof(cnp.npy_intp))
-    return packed, dtype, reduce, scheme, layout, order
+    return packed, dtype, reduce, scheme, layout, order, mask
 
 
-def find_call(x, levels, reduce, scheme, layout, order):
+def find_call(x, levels, reduce, scheme, layout, order, mask=None):
     """The call that was prepared for an array like `x` with these options, or None."""
-    cdef tuple key = None if x is None else key_of(x, levels, reduce, scheme, layout, order)
+    cdef tuple key = None if x is None else key_of(x, levels, reduce, scheme, layout, order, mask)
     return None if key is None else recall(key)
