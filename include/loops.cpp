@@ -5,6 +5,7 @@
 #include "reading.h"
 #include "strips.h"
 #include "taps.h"
+#include "tiling.h"
 
 namespace {
 
@@ -39,6 +40,9 @@ constexpr Loops make_loops() {
     loops.range_depth = range_depth<LANES<typename R::Work>>;
     loops.merge_group = merge_group<Slots>;
     loops.finish_strip = finish_strip<Slots>;
+#if VECTOR_BYTES >= 32
+    if constexpr (std::is_integral_v<typename R::Partial> && sizeof(Cell) <= 2) loops.pool_tiling = pool_tiling<R>;
+#endif
     if constexpr (R::ROUTES) {
         loops.route = route<R>;
     } else {
@@ -79,6 +83,7 @@ constexpr Loops TOTALS_LOOPS = [] {
     Loops loops = LOOPS<R>;
     loops.store = store<typename R::Slots, First<typename R::Work>>;
     loops.store_float32 = nullptr;
+    loops.pool_tiling = nullptr;
     return loops;
 }();
 

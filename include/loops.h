@@ -83,6 +83,13 @@ struct Ranges {
     ptrdiff_t count;
 };
 
+// Bins of `width` pixels that lie end to end. A shuffle in this `order` keeps `kept_bytes` of a strip:
+// the first pixel of each bin that starts within 16 bytes.
+struct Tiling {
+    ptrdiff_t width, pixel_cells, kept_bytes;
+    uint8_t order[16];
+};
+
 struct Strips {
     char* first;
     ptrdiff_t count, pitch;
@@ -138,6 +145,8 @@ struct Loops {
     int (*range_depth)(const RangeVector*);
     void (*merge_group)(char* to, const char* from, ptrdiff_t width, const Extent* bins, ptrdiff_t count);
     void (*finish_strip)(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor*);
+    // tiling.h; only for cells that fold as narrow integers, since others gain nothing
+    void (*pool_tiling)(char* to, const Rows*, const Tiling*, const Divisor*, char* strip, char* bins);
     // taps.h
     void (*merge_taps)(char* to, const char* region, const Taps* rows, const Taps* columns, bool fresh);
     void (*spread_taps)(char* region, const char* bins, const Taps* rows, const Taps* columns);

@@ -219,3 +219,11 @@ def test_results_in_many_chunks(data):
         layout = ["NCL", "NCHW", "NCDHW"][x.ndim - 3]
         lazy = sppool.spp(da.from_array(x, tiles, name=False), layout=layout, **options)
     oracle.assert_pooled(oracle.spp, lazy.compute(scheduler="sync"), x, **options)
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean", "sum"])
+def test_halving_bytes_in_tiles(reduce):
+    x = np.random.default_rng(0).integers(0, 256, (1, 1, 600, 800), np.uint8)
+    lazy = sppool.spp(da.from_array(x, (1, 1, 301, 400)), [(300, 400)], reduce=reduce)
+    expected = getattr(x.reshape(300, 2, 400, 2), reduce)((1, 3))
+    np.testing.assert_array_equal(lazy.compute(), expected.reshape(1, -1))

@@ -1,5 +1,7 @@
 """Images, waveforms and volumes, with up to more bins than cells."""
 
+import itertools
+
 import awkward
 import numpy as np
 import oracle
@@ -83,6 +85,23 @@ def test_bins_of_every_width(dtype, reduce):
             bins = cells[: 37 * width].reshape(37, width)
             y = sppool.spp(bins.ravel(), 37, reduce=reduce, layout="L")
             np.testing.assert_allclose(y, getattr(np, reduce)(bins.astype("f8"), 1), 1e-6)
+
+
+@pytest.mark.parametrize("reduce", ["max", "min", "mean", "sum"])
+@pytest.mark.parametrize("dtype", awkward.DTYPES)
+def test_narrow_bins_that_tile(dtype, reduce):
+    rng = np.random.default_rng(0)
+    for width, channels in itertools.product([2, 3, 4], [1, 2, 3, 4, 5]):
+        rows, columns = int(rng.integers(1, 4)), int(rng.choice([1, 7, 67, 2100]))
+        x = awkward.values(rng, (1, channels, 3 * rows, width * columns), dtype, "special")
+        # The oracle is quickest if each bin is a channel.
+        bins = x.reshape(channels, rows, 3, columns, width).swapaxes(2, 3).reshape(1, -1, 3, width)
+        for disguise, order in ("clean", "level"), ("channels last", "bin"):
+            options = {"levels": [(rows, columns)], "layout": "NCHW", "order": order}
+            with hook.forced(walks=["BY_AXIS"]):
+                y = sppool.spp(awkward.DISGUISES[disguise](x), reduce=reduce, **options)
+            (level,) = sppool.split(y, **options)
+            oracle.assert_pooled(oracle.spp, level.reshape(1, -1), bins, levels=[1], reduce=reduce)
 
 
 def test_halving_a_photograph():

@@ -1,7 +1,7 @@
 # The inner loops of include/, which loops.h describes.
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 cdef extern from "loops.h" namespace "sppool" nogil:
     const Py_ssize_t MAX_FOLDED_ROWS, INTO_STRIP
@@ -54,6 +54,10 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         const RangeVector* vectors
         Py_ssize_t count
 
+    ctypedef struct Tiling:
+        Py_ssize_t width, pixel_cells, kept_bytes
+        uint8_t order[16]
+
     ctypedef struct Strips:
         char* first
         Py_ssize_t count, pitch
@@ -80,6 +84,8 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*merge_columns)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
                               Py_ssize_t) noexcept nogil
         void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
+        void (*pool_tiling)(char*, const Rows*, const Tiling*, const Divisor*, char*,
+                            char*) noexcept nogil
         void (*merge_taps)(char*, const char*, const Taps*, const Taps*, bint) noexcept nogil
         void (*spread_taps)(char*, const char*, const Taps*, const Taps*) noexcept nogil
         void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*,

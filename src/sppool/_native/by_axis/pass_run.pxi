@@ -4,8 +4,8 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from sppool._native.arrays.bins cimport counted_width
-from sppool._native.arrays.loops cimport Bins, Divisor, Place, Ranges, Strips
-from sppool._native.arrays.maps cimport Result, deliver, fold_span
+from sppool._native.arrays.loops cimport Bins, Divisor, Place, Ranges, Rows, Strips
+from sppool._native.arrays.maps cimport LEAST_PREFETCH, Result, deliver, fold_span, rows_of
 
 
 # One block on its way through one pass.
@@ -140,6 +140,42 @@ cdef void write_bins(const Visit* visit, const Patch* patch, Strips bins) noexce
                 &strips)
 
 
+cdef bint writes_tiling(const Visit* visit) noexcept nogil:
+    """Whether the bins tile, and lie in the result just as Loops.pool_tiling leaves them."""
+    cdef Py_ssize_t itemsize = visit.result.itemsize
+    if not visit.pass_.tiling.width or (visit.source.map.loops.store_float32
+                                        and itemsize == sizeof(float)):
+        return False
+    return (visit.place.bin_stride * visit.pass_.in_map.bin_strides[2] == visit.planes * itemsize
+            and (visit.planes == 1 or visit.place.lane_stride == itemsize))
+
+
+cdef void pool_tiling(const Visit* visit, const Patch* patch) noexcept nogil:
+    """All steps at once, a row of bins at a time."""
+    cdef const Map* m = &visit.source.map
+    cdef const Grid* grid = &visit.pass_.in_map
+    cdef const Scratch* layout = &visit.pass_.scratch
+    cdef const char* first = (visit.data + grid.extents[0][patch.layer].start * m.strides[0]
+                              + patch.span.start * m.strides[2])
+    cdef Py_ssize_t row, first_bin
+    cdef Divisor divisor
+    cdef Rows rows
+    for row in range(patch.first_row, patch.first_row + patch.rows):
+        rows = rows_of(m, first + grid.extents[1][row].start * m.strides[1],
+                       patch.span.width * visit.planes, width_of(grid.extents[1][row]),
+                       m.strides[1])
+        rows.prefetch_offset = max(rows.count * rows.stride, LEAST_PREFETCH)
+        divisor.size = (counted_width(grid, 0, patch.layer) * counted_width(grid, 1, row)
+                        * counted_width(grid, 2, 0))
+        divisor.inverse = 1 / divisor.size
+        first_bin = (patch.layer * grid.bin_strides[0] + row * grid.bin_strides[1]
+                     + patch.span.first * grid.bin_strides[2])
+        m.loops.pool_tiling(visit.place.first + first_bin * visit.place.bin_stride, &rows,
+                            &visit.pass_.tiling, &divisor if m.loops.divides else NULL,
+                            visit.scratch + layout.folded.offset,
+                            visit.scratch + layout.pooled.offset)
+
+
 cdef inline void count_patches(const Pass* pass_, Py_ssize_t* counts) noexcept nogil:
     """Along each axis."""
     counts[0] = pass_.in_source.counts[0]
@@ -156,6 +192,7 @@ cdef void run_pass(const Visit* visit, Py_ssize_t section,
     cdef Py_ssize_t axis, position, z, y, x
     cdef Patch patch
     cdef Strips bins
+    cdef bint is_tiling = writes_tiling(visit)
     count_patches(pass_, counts)
     for axis in range(2, -1, -1):
         first[axis], last[axis] = 0, counts[axis]
@@ -170,6 +207,9 @@ cdef void run_pass(const Visit* visit, Py_ssize_t section,
             for x in range(first[2], last[2]):
                 patch.span = &pass_.columns.spans[x]
                 patch.first_range = pass_.columns.first_range[x]
+                if is_tiling:
+                    pool_tiling(visit, &patch)
+                    continue
                 bins = merge_along(visit, &patch, fold_patch(visit, &patch))
                 if pass_.level != PIECES and (loops.divides or loops.paired):
                     finish_bins(visit, &patch, bins)
