@@ -325,6 +325,14 @@ def small_bins(rng):
             yield replace(case, reduce=reduce, order="bin" if memory == "last" else "level")
 
 
+def minima_and_sums(rng):
+    for reduce, dtype in itertools.product(["min", "sum"], ["float32", "int16", "uint8"]):
+        ndim = int(rng.integers(1, 3))
+        spatial = [log_uniform(rng, 1e5, 1e7)] if ndim == 1 else rng.integers(200, 2000, 2).tolist()
+        bins = log_uniform(rng, 4, min(spatial) / 8 if ndim == 2 else 5000)
+        yield Case((1, 1, *spatial), (bins,), dtype=dtype, reduce=reduce, scheme="partition")
+
+
 def out_of_cache(rng):
     for reduce in "max", "mean":
         length = log_uniform(rng, 30e6, 60e6)
@@ -410,6 +418,7 @@ SUITES = {
         global_means,
         sentences,
         small_bins,
+        minima_and_sums,
         out_of_cache,
         training,
         sweep,
