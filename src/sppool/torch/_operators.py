@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from sppool._arguments.checks import Array
+from sppool._arguments.inputs import as_array
 from sppool._arguments.layout import LAYOUTS_BY_NDIM
 from sppool._calls import prepared
 from sppool._calls.backward import keeps_channels_last
@@ -90,10 +91,9 @@ def _checked_crops(x: Tensor, pyramid: Pyramid, sizes: Any, mask: Any) -> Array 
         plain = torch.func.debug_unwrap(given)
         if plain.shape != given.shape:  # under vmap, it has values for many calls
             return None
-        # Under a transform, a tensor gives its values only as a list.
-        padding[index] = (
-            np.reshape(plain.tolist(), plain.shape) if is_transformed(given) else plain.cpu()
-        )
+        # A transform would wrap it again, and hide its values. No public call suspends one.
+        with torch._C._DisableFuncTorch():
+            padding[index] = as_array(plain.detach().cpu(), "sizes" if index == 0 else "mask")
     return prepared.prepare_for(pyramid, np.broadcast_to(0, tuple(x.shape)), *padding)[0].crops
 
 
