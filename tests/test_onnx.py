@@ -76,10 +76,19 @@ def check(run, x, options, **padding):
     np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
 
 
+def marks_for(scheme, ndim, reduce):
+    """An export takes seconds, so .ci/run tries each scheme only once."""
+    if (scheme, ndim) == ("auto", 2):
+        return []
+    index = awkward.SCHEMES.index(scheme)
+    is_sampled = (ndim, reduce) == (1 + index % 3, ["max", "mean"][index % 2])
+    return [pytest.mark.slow, *[pytest.mark.exhaustive] * (not is_sampled)]
+
+
 @pytest.mark.parametrize(
     ("scheme", "ndim", "reduce"),
     [
-        pytest.param(*case, marks=[pytest.mark.slow] * (case[:2] != ("auto", 2)))
+        pytest.param(*case, marks=marks_for(*case))
         for case in itertools.product(awkward.SCHEMES, [1, 2, 3], ["max", "mean"])
     ],
 )
