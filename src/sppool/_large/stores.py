@@ -1,11 +1,10 @@
 """Arrays that lie on disk, in h5py, netCDF4, zarr or xarray. They are read in bounded pieces."""
 
-import collections
 import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,7 @@ from sppool._arguments.crops import whole_crops
 from sppool._arguments.inputs import as_array, is_dask, is_instance
 from sppool._arguments.layout import Layout
 from sppool._dtypes import is_real
-from sppool._large import chunks
-from sppool._large.tiles import Partial, merge_alike, pool_tile
 from sppool._native import Call
-from sppool._pyramid import Pyramid
 from sppool._reductions import Reduction
 
 PIECE_BYTES = 8 << 20
@@ -119,6 +115,8 @@ def filling(result: Array, arrays: list[Any], *, is_users: bool) -> Iterator[Arr
 
 
 def pool(call: Call, arrays: list[Any], result: Array, threads: int | None) -> None:
+    from sppool._large.stored_tiles import pool_tiles  # which would slow `import sppool`
+
     if not result.size:
         return
     table, first = np.asarray(result).reshape(-1, result.shape[-1]), 0
@@ -134,46 +132,9 @@ def pool(call: Call, arrays: list[Any], result: Array, threads: int | None) -> N
                 part.pool([read([each[0] for each in slices])], table[own], threads)
             else:
                 crops = whole_crops(shape) if crops is None else crops
-                _pool_tiles(call.pyramid, layout, read, slices, crops, table[own], threads)
+                pool_tiles(call.pyramid, layout, read, slices, crops, table[own], threads)
         first += shape[0]
 
 
 def _read(array: Any, layout: Layout, samples: slice, cells: list[slice]) -> Any:
     return array[layout.arrange([samples, *cells])]
-
-
-def _pool_tiles(
-    pyramid: Pyramid,
-    layout: Layout,
-    read: Callable[[list[slice]], Array],
-    slices: list[list[slice]],
-    crops: Array,
-    table: Array,
-    threads: int | None,
-) -> None:
-    """Read each tile once, and finish each chunk of the result after its last tile."""
-    options, starts = pyramid.options, [[each.start for each in axis] for axis in slices]
-    tile_cells = math.prod([axis[0].stop for axis in slices])
-    cut = chunks.cut_result(pyramid, slices[0][-1].stop, tile_cells)
-    columns = list(itertools.accumulate([chunk.width for chunk in cut], initial=0))
-    needs = [set().union(*chunks.tiles_of(chunk, pyramid, starts, crops)) for chunk in cut]
-    needed_by = collections.defaultdict(list)
-    for number, tiles in enumerate(needs):
-        for tile in tiles:
-            needed_by[tile].append(number)
-
-    waiting: dict[int, list[Partial]] = collections.defaultdict(list)
-    for tile in sorted(needed_by):
-        cells = [axis[index] for axis, index in zip(slices, tile, strict=True)]
-        corner = [each.start for each in cells]
-        partials = pool_tile(layout.view(read(cells)), corner, crops, options, threads)
-        for number in needed_by[tile]:
-            chunk = cut[number]
-            waiting[number] = merge_alike(
-                waiting[number] + chunks.gather(chunk, options, partials), pyramid.reduction
-            )
-            needs[number].remove(tile)
-            if not needs[number]:
-                table[:, columns[number] : columns[number + 1]] = chunks.finish(
-                    chunk, options, crops, table.dtype, len(table), waiting.pop(number)
-                )
