@@ -95,4 +95,5 @@ def test_a_long_list_of_outs():
 def test_a_cell_in_a_million_bins(scheme, reduce):
     x, grad = np.ones((1, 1), "f4"), np.full(1_000_000, 0.1, "f4")
     gradient = sppool.spp_backward(x, grad, 1000, reduce=reduce, scheme=scheme, layout="HW")
-    np.testing.assert_allclose(gradient, np.full_like(x, 1e5), 1e-6, strict=True)
+    assert (gradient.shape, gradient.dtype) == (x.shape, x.dtype)
+    np.testing.assert_allclose(gradient, 1e5, 1e-6)
