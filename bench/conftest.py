@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from calls import CALLS
-from cases import SUITES
 from peers import PEERS
+from suites import SUITES
 
 import sppool
 

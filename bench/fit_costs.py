@@ -8,8 +8,9 @@ import functools
 import timeit
 
 import numpy as np
-from cases import Case, draw_shape, log_uniform, pick_pyramid
+from cases import Case
 from scipy.optimize import nnls
+from suites import draw_shape, log_uniform, pick_pyramid
 
 import sppool
 from sppool._native import hook
