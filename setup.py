@@ -97,7 +97,8 @@ class BuildExt(build_ext):
         else:
             # conda's Python asks for link-time optimisation, which takes minutes and gains nothing.
             flags = ["-std=c++17", "-g0", "-fvisibility=hidden", "-fno-lto"]
-            driver_flags, loop_flags = ["-O2"], ["-O3"]
+            # Fused multiply-adds, which Arm has by default, would move the samples of a box.
+            driver_flags, loop_flags = ["-O2", "-ffp-contract=off"], ["-O3"]
             openmp, openmp_link, threads_link = ["-fopenmp"], ["-fopenmp"], ["-pthread"]
         if not builds(self.compiler, USES_OPENMP, openmp, openmp_link):
             print(NO_OPENMP, file=sys.stderr)
