@@ -35,9 +35,11 @@ constexpr Loops make_loops() {
     loops.merge_columns = merge_columns<Slots>;
     loops.merge_pairs = merge_pairs<Slots>;
     loops.combine = combine<Slots>;
+    loops.merge_sequences = merge_sequences<R>;
+    loops.merge_lanes = merge_lanes<Slots>;
+    loops.sequence_depth = sequence_depth<LANES<typename R::Work>>;
     loops.separate = separate<Slots>;
     loops.merge_ranges = merge_ranges<Slots>;
-    loops.range_depth = range_depth<LANES<typename R::Work>>;
     loops.merge_group = merge_group<Slots>;
     loops.finish_strip = finish_strip<Slots>;
 #if VECTOR_BYTES >= 32

@@ -139,10 +139,13 @@ struct Loops {
                        ptrdiff_t count);
     void (*merge_pairs)(char* to, const char* a, const char* b, ptrdiff_t slots);
     void (*combine)(char* slots, ptrdiff_t pitch, ptrdiff_t vectors, const Step*, const StepBatch*);
+    // sequences.h
+    void (*merge_sequences)(char* to, ptrdiff_t pitch, const Rows*, const Extent*, ptrdiff_t count);
+    void (*merge_lanes)(char* to, const char* from, ptrdiff_t count);
+    double (*sequence_depth)(int64_t cells);
     // strips.h
     void (*separate)(const Strips* to, const char* from, ptrdiff_t pixels, ptrdiff_t pixel_cells);
     void (*merge_ranges)(const Strips* to, const Strips* from, const Ranges*);
-    int (*range_depth)(const RangeVector*);
     void (*merge_group)(char* to, const char* from, ptrdiff_t width, const Extent* bins, ptrdiff_t count);
     void (*finish_strip)(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor*);
     // tiling.h; only for cells that fold as narrow integers, since others gain nothing

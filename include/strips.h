@@ -1,10 +1,8 @@
 // The loops that pool along a strip, with a lane for each bin. They may read past a strip's end.
 #pragma once
-#include "merging.h"
+#include "sequences.h"
 
 namespace {
-
-constexpr ptrdiff_t STRIP_PREFETCH = 6 << 10;  // a strip may be a row of the input itself
 
 template <class R, int CELLS>
 INLINE void separate_few(const Strips& to, const char* from, ptrdiff_t pixels) {
@@ -69,39 +67,6 @@ INLINE Slot<R> first_lanes(const char* cells, Index<typename R::Work> count) {
     return select(lane_numbers<Work>() < count, load_strip<Work>(cells), R::neutral());
 }
 
-// Merges a range into one vector. Merging in fours, and fours of those, keeps the sums short.
-template <class R>
-INLINE Slot<R> merge_range(const char* cells, Index<typename R::Work> width) {
-    using Work = typename R::Work;
-    constexpr int L = LANES<Work>;
-    auto take_two = [&] {
-        prefetch_ahead(cells, STRIP_PREFETCH);
-        if (sizeof(Slot<R>) >= 64) prefetch_ahead(cells + sizeof(Slot<R>), STRIP_PREFETCH);
-        cells += 2 * sizeof(Slot<R>), width -= 2 * L;
-        return merge<R>(load_strip<Work>(cells - 2 * sizeof(Slot<R>)), load_strip<Work>(cells - sizeof(Slot<R>)));
-    };
-    auto take_four = [&] {
-        Slot<R> first = take_two();
-        return merge<R>(first, take_two());
-    };
-    auto rest = width & (L - 1);
-    Slot<R> merged = first_lanes<R>(cells + (width - rest) * sizeof(Work), rest);
-    if (width & L) merged = merge<R>(merged, load_strip<Work>(cells)), cells += sizeof merged, width -= L;
-    if (width & 2 * L) merged = merge<R>(merged, take_two());
-    while (width >= 4 * L) {
-        Slot<R> part = take_four();
-        for (int i = 1; i < 4 && width >= 4 * L; i++) part = merge<R>(part, take_four());
-        merged = merge<R>(merged, part);
-    }
-    return merged;
-}
-
-template <class R, class Even, class Odd>
-INLINE Slot<R> merge_shuffled(Slot<R> a, Slot<R> b) {
-    constexpr int L = LANES<typename R::Work>;
-    return merge<R>(shuffle<L, Even>(a, b), shuffle<L, Odd>(a, b));
-}
-
 // A vector of ranges that are WIDTH long and lie end to end.
 template <class R, int WIDTH>
 INLINE Slot<R> merge_tiling(const char* cells) {
@@ -115,23 +80,23 @@ INLINE Slot<R> merge_tiling(const char* cells) {
     }
 }
 
-// Returns lanes / COUNT partial results for each of COUNT ranges. Each fits so many VECTORS,
-// unless that is 0.
-template <class R, int VECTORS, int COUNT = LANES<typename R::Work>>
-INLINE Slot<R> merge_wide(const char* cells, const int32_t* starts, const int32_t* widths) {
-    using Work = typename R::Work;
-    constexpr int L = LANES<Work>, G = GROUP_LANES<L>, HALF = COUNT / 2;
-    if constexpr (COUNT > 1) {
-        auto a = merge_wide<R, VECTORS, HALF>(cells, starts, widths);
-        auto b = merge_wide<R, VECTORS, HALF>(cells, starts + HALF, widths + HALF);
-        if constexpr (COUNT <= G) return merge_shuffled<R, UnzipGroups<L, G, 0>, UnzipGroups<L, G, 1>>(a, b);
-        else return merge_shuffled<R, Unzip<G, 0>, Unzip<G, 1>>(a, b);
+// A vector of ranges that each fit so many VECTORS, unless that is 0.
+template <class R, int VECTORS>
+INLINE Slot<R> merge_wide(const char* strip, const int32_t* starts, const int32_t* widths) {
+    constexpr int L = LANES<typename R::Work>;
+    constexpr ptrdiff_t CELL = sizeof(typename R::Work);
+    if constexpr (VECTORS == 0) {
+        Slot<R> slots[L], merged;
+        for (int i = 0; i < L; i++) slots[i] = merge_sequence<R, false>(Rows{}, strip + starts[i] * CELL, widths[i]);
+        merge_lanes<R>(reinterpret_cast<char*>(&merged), reinterpret_cast<const char*>(slots), 1);
+        return merged;
     } else {
-        cells += *starts * sizeof(Work);
-        prefetch_ahead(cells, STRIP_PREFETCH);
-        if constexpr (VECTORS == 0) return merge_range<R>(cells, *widths);
-        else if constexpr (VECTORS == 1) return first_lanes<R>(cells, *widths);
-        else return merge<R>(first_lanes<R>(cells, *widths), first_lanes<R>(cells + sizeof(Slot<R>), *widths - L));
+        return merge_across<R>([&](int i) {
+            const char* cells = strip + starts[i] * CELL;
+            prefetch_ahead(cells, SEQUENCE_PREFETCH);  // a strip may be a row of the input itself
+            Slot<R> merged = first_lanes<R>(cells, widths[i]);
+            return VECTORS == 1 ? merged : merge<R>(merged, first_lanes<R>(cells + sizeof merged, widths[i] - L));
+        });
     }
 }
 
@@ -166,17 +131,6 @@ void merge_ranges(const Strips* results, const Strips* strips, const Ranges* wan
             else put_strip<Work>(result, merge_wide<R, 0>(cells, starts, widths));
         }
     }
-}
-
-// The most merges that a cell goes through in merge_ranges. The accuracy of quick sums rests on this.
-template <int L>
-int range_depth(const RangeVector* vector) {
-    if (vector->pairs) return vector->widest - 1;
-    // merge_range adds parts of 16 vectors in turn, and then merge_wide halves the lanes.
-    int vectors = (vector->widest + L - 1) / L;
-    int depth = vectors / 16 + (vectors < 4 ? vectors - 1 : vectors < 16 ? 2 + vectors / 4 : 6);
-    for (int lanes = L; lanes > 1; lanes /= 2) depth++;
-    return depth;
 }
 
 // Merges rows of `width` partial results into bins that all hold the last row of the first bin.

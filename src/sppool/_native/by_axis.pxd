@@ -14,6 +14,8 @@ cdef enum:
 
 # How many cells a strip has for each pixel: 1, unless channels are read side by side.
 cdef Py_ssize_t choose_pixel_cells(const Map* m) noexcept
+# Whether bins of one row and this width are quicker to merge one by one than to fold.
+cdef bint suits_sequences(const Map* m, double width) noexcept
 # `edges` are in the map's order of axes.
 cdef Plan plan_by_axis(Pooling pooling, const Map* m, Edges edges)
 # For the gradient of a mean, which `m` then describes.

@@ -8,7 +8,7 @@ from sppool._native.threads cimport Buffer, Job
 # An order of reading a map. The last is the engine `by_axis`, and the others are in `lanes`.
 cpdef enum Walk:
     BANDS      # small planes, whose rows are merged between cuts and then transposed
-    SEQUENCES  # single rows, whose pieces are merged a vector at a time and then transposed
+    SEQUENCES  # pieces whose cells lie end to end, as in a signal or a whole plane
     STRIPS     # long rows, merged into strips in the order of memory
     PIXELS     # many channels last, which are lanes as they lie
     BY_AXIS    # fine grids and few planes

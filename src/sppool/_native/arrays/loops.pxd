@@ -90,9 +90,12 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*spread_taps)(char*, const char*, const Taps*, const Taps*) noexcept nogil
         void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*,
                         const StepBatch*) noexcept nogil
+        void (*merge_sequences)(char*, Py_ssize_t, const Rows*, const Extent*,
+                                Py_ssize_t) noexcept nogil
+        void (*merge_lanes)(char*, const char*, Py_ssize_t) noexcept nogil
+        double (*sequence_depth)(int64_t) noexcept nogil
         void (*separate)(const Strips*, const char*, Py_ssize_t, Py_ssize_t) noexcept nogil
         void (*merge_ranges)(const Strips*, const Strips*, const Ranges*) noexcept nogil
-        int (*range_depth)(const RangeVector*) noexcept nogil
         void (*merge_group)(char*, const char*, Py_ssize_t, const Extent*,
                             Py_ssize_t) noexcept nogil
         void (*finish_strip)(char*, Py_ssize_t, const double*, double,

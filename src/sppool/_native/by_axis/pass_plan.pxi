@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
-from sppool._native.arrays.bins cimport Grid, widest, width_of
+from sppool._native.arrays.bins cimport Grid, total_width, widest, width_of
 from sppool._native.arrays.loops cimport (MAX_FOLDED_ROWS, Extent, Loops, RangeVector, Tiling,
                                           ceil_div, partial_bytes)
 from sppool._native.arrays.maps cimport Span, staging_bytes, strip_pitch
@@ -55,6 +55,7 @@ cdef struct Pass:
     Columns columns
     Py_ssize_t rows_at_once   # rows of bins that are folded before any is merged along
     Scratch scratch
+    bint has_sequences        # so that each bin of a row is merged into one slot of the strip
     Tiling tiling             # its width is 0 unless Loops.pool_tiling can read these bins
     double depth              # the most merges that any cell goes through
 
@@ -77,6 +78,23 @@ cdef Span next_span(const Source* source, const Extent* bins, Py_ssize_t first,
         span.wrap = min(most, MAX_WRAP) // LEAST_SPAN * LEAST_SPAN
         span.strip_width = span.wrap + span.width % span.wrap
     return span
+
+
+cdef bint suits_sequences(const Map* m, double width) noexcept:
+    return (m.strides[2] == m.itemsize and not m.swapped and width > 2 * m.loops.lanes
+            and width >= m.loops.folded_lanes)
+
+
+cdef Span next_sequences(const Source* source, const Extent* bins, Py_ssize_t first,
+                         Py_ssize_t count) noexcept:
+    """Take as many bins from `first` on as fit one strip and one section."""
+    cdef const Loops* loops = source.map.loops
+    cdef Py_ssize_t after = first, cells = 0
+    while after < min(count, first + SPAN_BYTES // loops.slot_bytes) and cells < SECTION_CELLS:
+        cells += width_of(bins[after])
+        after += 1
+    return Span(first=first, count=after - first, start=0, width=cells, wrap=0,
+                strip_width=(after - first) * loops.lanes)
 
 
 cdef RangeVector describe_ranges(const Loops* loops, const int32_t* starts,
@@ -106,15 +124,22 @@ cdef int add_span(Pass* pass_, const Loops* loops, const Span* span) except -1:
     cdef Py_ssize_t stop = first + ceil_div(span.count, loops.lanes) * loops.lanes
     columns.spans.push_back(span[0])
     columns.first_range.push_back(first)
-    columns.starts.resize(stop, bins[span.count - 1].start - span.start)
-    columns.widths.resize(stop, 0)
     for i in range(span.count):
-        columns.starts[first + i] = bins[i].start - span.start
-        columns.widths[first + i] = span.strip_width if span.wrap else width_of(bins[i])
+        if pass_.has_sequences:
+            columns.starts.push_back(i * loops.lanes)
+            columns.widths.push_back(loops.lanes)
+        else:
+            columns.starts.push_back(bins[i].start - span.start)
+            columns.widths.push_back(span.strip_width if span.wrap else width_of(bins[i]))
+    columns.starts.resize(stop, <int32_t>columns.starts.back())
+    columns.widths.resize(stop, 0)
     while first < stop:
         columns.vectors.push_back(
             describe_ranges(loops, &columns.starts[first], &columns.widths[first]))
-        pass_.depth = max(pass_.depth, loops.range_depth(&columns.vectors.back()))
+        if columns.vectors.back().pairs:
+            pass_.depth = max(pass_.depth, columns.vectors.back().widest - 1)
+        else:
+            pass_.depth = max(pass_.depth, loops.sequence_depth(columns.vectors.back().widest))
         first += loops.lanes
     if span.wrap:
         pass_.depth = INFINITY
@@ -194,12 +219,19 @@ cdef int plan_pass(Pass* pass_, const Source* source) except -1:
     cdef const Grid* grid = &pass_.in_source
     cdef Py_ssize_t first = 0
     cdef Span span
-    while first < grid.counts[2]:
-        span = next_span(source, grid.extents[2], first, grid.counts[2])
-        add_span(pass_, source.map.loops, &span)
-        first += span.count
     cdef double rows_per_bin = (<double>widest(grid.extents[0], grid.counts[0])
                                 * widest(grid.extents[1], grid.counts[1]))
+    pass_.has_sequences = (rows_per_bin == 1 and not source.map.refolds and suits_sequences(
+        &source.map, total_width(grid, 2) / grid.counts[2]))
+    while first < grid.counts[2]:
+        if pass_.has_sequences:
+            span = next_sequences(source, grid.extents[2], first, grid.counts[2])
+        else:
+            span = next_span(source, grid.extents[2], first, grid.counts[2])
+        add_span(pass_, source.map.loops, &span)
+        first += span.count
+    if pass_.has_sequences:
+        pass_.depth = source.map.loops.sequence_depth(widest(grid.extents[2], grid.counts[2]))
     pass_.depth += rows_per_bin - 1
     lay_out_scratch(pass_, source, rows_per_bin)
     find_tiling(pass_, source)

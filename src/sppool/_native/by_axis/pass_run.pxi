@@ -4,7 +4,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from sppool._native.arrays.bins cimport counted_width
-from sppool._native.arrays.loops cimport Bins, Divisor, Place, Ranges, Rows, Strips
+from sppool._native.arrays.loops cimport INTO_STRIP, Bins, Divisor, Place, Ranges, Rows, Strips
 from sppool._native.arrays.maps cimport LEAST_PREFETCH, Result, deliver, fold_span, rows_of
 
 
@@ -39,7 +39,7 @@ cdef char* strip_in_place(const Visit* visit, const Patch* patch) noexcept nogil
     cdef Py_ssize_t strips = strips_per_row(visit.source, visit.planes) * patch.rows
     if strips > 1 or width_of(layers) > 1 or width_of(rows) > 1:
         return NULL
-    if not m.loops.plain or m.staged or patch.span.wrap:
+    if not m.loops.plain or m.staged or patch.span.wrap or visit.pass_.has_sequences:
         return NULL
     cdef const char* first = (visit.data + layers.start * m.strides[0] + rows.start * m.strides[1]
                               + patch.span.start * m.strides[2])
@@ -48,22 +48,35 @@ cdef char* strip_in_place(const Visit* visit, const Patch* patch) noexcept nogil
     return <char*>first
 
 
+cdef inline void fold_row(const Visit* visit, const Patch* patch, Py_ssize_t plane, Py_ssize_t row,
+                          char* strip) noexcept nogil:
+    """Merge the cells of one row of bins into a strip."""
+    cdef const Map* m = &visit.source.map
+    cdef const Grid* grid = &visit.pass_.in_source
+    cdef const char* first = visit.data + plane * m.plane_stride
+    cdef Extent layers = grid.extents[0][patch.layer], rows = grid.extents[1][row]
+    cdef Rows cells
+    if visit.pass_.has_sequences:
+        cells = rows_of(m, first + layers.start * m.strides[0] + rows.start * m.strides[1], 0, 1, 0)
+        m.loops.merge_sequences(strip, INTO_STRIP, &cells, grid.extents[2] + patch.span.first,
+                                patch.span.count)
+    else:
+        fold_span(m, first, layers, rows, patch.span, visit.source.pixel_cells, strip,
+                  visit.scratch + visit.pass_.scratch.staging_at)
+
+
 cdef char* fold_patch(const Visit* visit, const Patch* patch) noexcept nogil:
     """Return strips of cells, shaped (rows, strips per row)."""
     cdef char* folded = strip_in_place(visit, patch)
     if folded:
         return folded
-    cdef const Map* m = &visit.source.map
-    cdef const Grid* grid = &visit.pass_.in_source
     cdef const Scratch* layout = &visit.pass_.scratch
     cdef Py_ssize_t plane, row, per_row = strips_per_row(visit.source, visit.planes)
     folded = visit.scratch + layout.folded.offset
     for plane in range(per_row):
         for row in range(patch.rows):
-            fold_span(m, visit.data + plane * m.plane_stride, grid.extents[0][patch.layer],
-                      grid.extents[1][patch.first_row + row], patch.span, visit.source.pixel_cells,
-                      folded + (row * per_row + plane) * layout.folded.pitch,
-                      visit.scratch + layout.staging_at)
+            fold_row(visit, patch, plane, patch.first_row + row,
+                     folded + (row * per_row + plane) * layout.folded.pitch)
     return folded
 
 

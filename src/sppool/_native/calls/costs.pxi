@@ -8,7 +8,8 @@ from sppool._native.arrays.bins cimport (HEAVY_OVERLAP, Cuts, count_cells,
                                          total_width)
 from sppool._native.arrays.loops cimport ceil_div
 from sppool._native.arrays.maps cimport INTERLEAVED
-from sppool._native.by_axis cimport CELLS_PER_PIECE, MAX_PIECES, choose_pixel_cells
+from sppool._native.by_axis cimport (CELLS_PER_PIECE, MAX_PIECES, choose_pixel_cells,
+                                     suits_sequences)
 from sppool._native.engine cimport BANDS, BY_AXIS, PIXELS, SEQUENCES, Walk
 from sppool._native.lanes cimport LEAST_STRIP_BAND, MAX_SPAN, WRAP_PER_BAND
 
@@ -23,6 +24,7 @@ cdef struct Effort:
     double distant_vectors    # those of them whose planes are too large for the first cache
     double folded_vectors     # read along a row, and merged
     double folds              # calls of that loop
+    double sequences, sequence_vectors
     double transposed_slots
     double merged_slots, stored_slots
     double lone_planes        # reads of a plane, in a vector that the planes do not fill
@@ -33,8 +35,9 @@ cdef struct Effort:
 # Nanoseconds for each. bench/fit_costs.py measures them.
 cdef Effort NANOSECONDS = Effort(
     bytes_read=0.0085, staged_cells=0.05, gathered_vectors=0.19, distant_vectors=0.1,
-    folded_vectors=0.16, folds=20, transposed_slots=0.15, merged_slots=0.29, stored_slots=0.7,
-    lone_planes=1.6, patches=13, strip_vectors=0.25, narrow_bins=0.34, wide_bins=1.1)
+    folded_vectors=0.16, folds=20, sequences=3, sequence_vectors=0.08, transposed_slots=0.15,
+    merged_slots=0.29, stored_slots=0.7, lone_planes=1.6, patches=13, strip_vectors=0.25,
+    narrow_bins=0.34, wide_bins=1.1)
 cdef double NANOSECONDS_TO_PLAN_A_SLOT = 12
 cdef double FREE_PLANNING = 25e3  # what the first call at a size may take, whatever the next take
 
@@ -66,6 +69,12 @@ cdef inline double vectors_in(const Map* m, double cells) noexcept:
     return ceil(cells / m.loops.folded_lanes)
 
 
+cdef void add_sequences_effort(Effort* effort, const Map* m, double count, double cells) noexcept:
+    """Each plane has `count` sequences, with `cells` in all."""
+    effort.sequences += m.planes * count
+    effort.sequence_vectors += m.planes * vectors_in(m, cells)
+
+
 cdef void add_lanes_effort(Effort* effort, Walk walk, const Map* m, const Cuts* cuts) noexcept:
     """Of the walk alone."""
     cdef double lanes = m.loops.lanes, vectors = ceil_div(m.planes, m.loops.lanes)
@@ -85,10 +94,7 @@ cdef void add_lanes_effort(Effort* effort, Walk walk, const Map* m, const Cuts* 
         effort.transposed_slots = vectors * bands * ceil(width / lanes) * lanes
         effort.merged_slots = vectors * bands * width
     elif walk == SEQUENCES:
-        effort.gathered_vectors = m.planes * (cells / lanes + pieces)
-        effort.lone_planes = m.planes % m.loops.lanes * 2 * pieces
-        effort.folds = vectors * pieces
-        effort.transposed_slots = effort.merged_slots = vectors * pieces * 2 * lanes
+        add_sequences_effort(effort, m, pieces, cells)
     else:
         columns, spans = bands * width, bands * ceil(width / MAX_SPAN)
         piece_width = min(width / pieces_along(cuts, 2), MAX_SPAN)
@@ -118,7 +124,10 @@ cdef void add_pass_effort(Effort* effort, const Map* m, const Py_ssize_t* counts
     cdef double strip_vectors = rows_of_bins * ceil(widths[2] / lanes)
     if reads_map and pixel_cells == 1 and (m.swapped or m.strides[2] != m.itemsize):
         effort.staged_cells += m.planes * rows_of_cells * widths[2]
-    if rows_of_cells > 1 or not m.loops.plain:  # a single plain row is merged where it lies
+    if reads_map and rows_of_cells == rows_of_bins and suits_sequences(m, widths[2] / counts[2]):
+        add_sequences_effort(effort, m, rows_of_bins * counts[2], rows_of_bins * widths[2])
+        strip_vectors = 0
+    elif rows_of_cells > 1 or not m.loops.plain:  # a single plain row is merged where it lies
         effort.folds += strips * rows_of_bins
         effort.folded_vectors += strips * rows_of_cells * vectors_in(m, widths[2] * pixel_cells)
     if pixel_cells > 4:  # fewer channels are separated without a transpose

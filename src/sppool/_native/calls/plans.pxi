@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 
 from sppool._native.arrays.bins cimport add_cuts, largest_bin, lay_edges
-from sppool._native.arrays.maps cimport PLANAR
+from sppool._native.arrays.maps cimport PLANAR, is_dense
 from sppool._native.by_axis cimport plan_axis_spread, plan_by_axis
 from sppool._native.lanes cimport COUNTED_OUTER, can_walk, plan_lane_spread, plan_lanes
 
@@ -81,7 +81,7 @@ cdef struct PlanKey:
     const Loops* loops
     Py_ssize_t planes, outer, pixel_stride
     char slowest_axes[2]
-    char memory, purpose, swapped, adjacent, across_samples
+    char memory, purpose, swapped, adjacent, dense, across_samples
 
 
 cdef Plan find_plan(Pooling pooling, const Map* m, list axes, Purpose purpose):
@@ -99,7 +99,7 @@ cdef Plan find_plan(Pooling pooling, const Map* m, list axes, Purpose purpose):
     key.pixel_stride = 0 if m.memory == PLANAR else m.strides[2]
     key.slowest_axes, key.memory, key.purpose = [m.axes[0], m.axes[1]], m.memory, purpose
     key.swapped, key.adjacent = m.swapped, m.cell_stride == m.itemsize
-    key.across_samples = m.lanes_are_samples
+    key.dense, key.across_samples = is_dense(m), m.lanes_are_samples
     cdef bytes packed = PyBytes_FromStringAndSize(<char*>&key, sizeof(key))
     cdef tuple entry = recall(packed)
     cdef Plan plan

@@ -3,7 +3,7 @@
 from sppool._native.arrays.bins cimport (count_cells, cut_finer, largest_bin, length_along,
                                          piece_at, pieces_along)
 from sppool._native.arrays.loops cimport ceil_div
-from sppool._native.arrays.maps cimport CHANNELS_LAST, INTERLEAVED, Result, Span
+from sppool._native.arrays.maps cimport CHANNELS_LAST, INTERLEAVED, Result, Span, is_dense
 from sppool._native.engine cimport BANDS, PIXELS, SEQUENCES, STRIPS, BlockJob
 
 cdef enum:
@@ -25,6 +25,7 @@ cdef class LanePlan(Plan):
     cdef Cuts cuts
     cdef Program program
     cdef vector[Py_ssize_t] band_heights  # for BANDS
+    cdef vector[Extent] sequences         # for SEQUENCES: the pieces, counted from the first one
     # For STRIPS: the spans of every band, and how many columns of its strip each piece has.
     cdef vector[Span] spans
     cdef vector[Py_ssize_t] piece_columns
@@ -40,6 +41,15 @@ cdef inline void locate_band(const Cuts* cuts, Py_ssize_t band, Extent* layers,
     layers[0], rows[0] = piece_at(cuts, 0, z), piece_at(cuts, 1, band - z * pieces_along(cuts, 1))
 
 
+cdef bint pieces_are_sequences(const Map* m, const Cuts* cuts) noexcept:
+    """They are if the map has one row, or if they hold whole rows or layers of a dense one."""
+    if length_along(cuts, 0) * length_along(cuts, 1) == 1:
+        return True
+    if not is_dense(m) or width_of(piece_at(cuts, 2, 0)) < m.sizes[2]:
+        return False
+    return length_along(cuts, 0) == 1 or width_of(piece_at(cuts, 1, 0)) == m.sizes[1]
+
+
 cdef bint can_walk(Walk walk, const Map* m, const Cuts* cuts) noexcept:
     cdef double cells = count_cells(cuts)
     if m.memory == CHANNELS_LAST:
@@ -47,7 +57,7 @@ cdef bint can_walk(Walk walk, const Map* m, const Cuts* cuts) noexcept:
     if m.memory == INTERLEAVED:
         return walk == STRIPS or walk == PIXELS
     if walk == SEQUENCES:
-        return not m.staged and length_along(cuts, 2) == cells <= MAX_UNCUT_PLANE
+        return not m.staged and cells <= MAX_UNCUT_PLANE and pieces_are_sequences(m, cuts)
     return walk == STRIPS or (walk == BANDS and cells <= MAX_UNCUT_PLANE)
 
 
@@ -88,6 +98,18 @@ cdef int find_spans(LanePlan plan) except -1:
     return 0
 
 
+cdef int find_sequences(LanePlan plan) except -1:
+    cdef Py_ssize_t band, x, cells, start = 0
+    cdef Extent layers, rows
+    for band in range(pieces_along(&plan.cuts, 0) * pieces_along(&plan.cuts, 1)):
+        locate_band(&plan.cuts, band, &layers, &rows)
+        for x in range(pieces_along(&plan.cuts, 2)):
+            cells = width_of(layers) * width_of(rows) * width_of(piece_at(&plan.cuts, 2, x))
+            plan.sequences.push_back(Extent(start, start + cells))
+            start += cells
+    return 0
+
+
 cdef int complete_plan(LanePlan plan, Walk walk, Pooling pooling, const Map* m, Edges edges,
                        const Cuts* cuts) except -1:
     cdef Grid pieces, columns
@@ -100,6 +122,8 @@ cdef int complete_plan(LanePlan plan, Walk walk, Pooling pooling, const Map* m, 
         edges.set_pieces(&pieces, axis, plan.cuts.along[axis])
     if walk == STRIPS:
         find_spans(plan)
+    elif walk == SEQUENCES:
+        find_sequences(plan)
     elif walk == BANDS:  # which leaves a slot for each column of a band
         for i in range(pieces.counts[1]):
             plan.band_heights.push_back(width_of(pieces.extents[1][i]))
@@ -109,8 +133,10 @@ cdef int complete_plan(LanePlan plan, Walk walk, Pooling pooling, const Map* m, 
         columns, filled = pieces, &columns
         edges.set_pieces(&columns, 2, every_cell)
     plan.program = write_program(pooling, edges, m.loops, filled, &pieces)
-    # At worst, the walk merges the cells of a slot one after another.
-    plan.depth = largest_bin(filled) - 1 + plan.program.depth
+    if walk == SEQUENCES:
+        plan.depth = m.loops.sequence_depth(<int64_t>largest_bin(filled)) + plan.program.depth
+    else:  # at worst, the walk merges the cells of a slot one after another
+        plan.depth = largest_bin(filled) - 1 + plan.program.depth
     plan.nbytes = 2048 + plan.program.steps.capacity() * sizeof(Step) + pooling.bins * 64
     return 0
 

@@ -1,7 +1,5 @@
 # The gradient of a sum or a mean: the program runs backwards, and each piece adds to its cells.
 
-from libc.string cimport memset
-
 cdef enum:
     CELLS_AT_ONCE = 256
 

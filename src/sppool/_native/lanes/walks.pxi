@@ -1,24 +1,34 @@
 # The walks. Each reads a block of planes once, and fills `slots`, row-major, for its first vector
 # of planes. Each further vector has its slots a program's pitch further on.
 
+from libc.string cimport memset
+
 from sppool._native.arrays.loops cimport Planes, Rows, partial_bytes
-from sppool._native.arrays.maps cimport (LEAST_PREFETCH, Block, fold_rows, fold_span, is_dense,
-                                         rows_of, stage, staging_bytes, strip_pitch)
+from sppool._native.arrays.maps cimport (LEAST_PREFETCH, Block, fold_rows, fold_span, rows_of,
+                                         stage, staging_bytes, strip_pitch)
 
 cdef enum:
     CACHED_BYTES = 1 << 18  # prefetching an array smaller than this only costs
+    SEQUENCES_AT_ONCE = 16
     MAX_STRIP_BYTES = 128 << 10
+
+
+cdef inline const char* first_cell(const Map* m, LanePlan plan, const Block* block) noexcept nogil:
+    """Of the first piece."""
+    cdef const char* first = block.data
+    cdef int axis
+    for axis in range(3):
+        first += plan.cuts.along[axis][0] * m.strides[axis]
+    return first
 
 
 cdef void walk_bands(const Map* m, LanePlan plan, const Block* block, char* slots,
                      char* staging) noexcept nogil:
     """Merge the rows of each band, and transpose them: a slot for each column of a band."""
     cdef const Cuts* cuts = &plan.cuts
-    cdef Py_ssize_t plane, axis, z, bands = pieces_along(cuts, 1), width = length_along(cuts, 2)
+    cdef Py_ssize_t plane, z, bands = pieces_along(cuts, 1), width = length_along(cuts, 2)
     cdef Py_ssize_t layer_count = length_along(cuts, 0), height = length_along(cuts, 1)
-    cdef const char* first = block.data
-    for axis in range(3):
-        first += cuts.along[axis][0] * m.strides[axis]
+    cdef const char* first = first_cell(m, plan, block)
     cdef Planes planes = Planes(count=block.planes, stride=m.plane_stride, bytes=m.plane_stride,
                                 heights=plan.band_heights.data(), bands=bands)
     cdef Rows rows = rows_of(m, first, width, height, m.strides[1])
@@ -45,36 +55,17 @@ cdef void walk_bands(const Map* m, LanePlan plan, const Block* block, char* slot
 
 
 cdef void walk_sequences(const Map* m, LanePlan plan, const Block* block, char* slots,
-                         char* columns) noexcept nogil:
-    """Wrap each piece into lines of one vector, and treat those as the rows of a band."""
-    cdef const Loops* loops = m.loops
-    cdef const Cuts* cuts = &plan.cuts
-    cdef Py_ssize_t index, lines, rest, column_count
-    cdef const char* first = (block.data + cuts.along[0][0] * m.strides[0]
-                              + cuts.along[1][0] * m.strides[1])
-    cdef Planes whole_lines = Planes(block.planes, m.plane_stride, bytes=0, heights=&lines, bands=1)
-    cdef Planes last_line = Planes(block.planes, m.plane_stride, bytes=0, heights=NULL, bands=1)
-    cdef Extent piece
-    cdef Rows rows
-    for index in range(pieces_along(cuts, 2)):
-        piece = piece_at(cuts, 2, index)
-        lines, rest = width_of(piece) // loops.lanes, width_of(piece) % loops.lanes
-        rows = rows_of(m, first + piece.start * m.itemsize, loops.lanes, lines,
-                       loops.lanes * m.itemsize)
-        column_count = 0
-        if lines:
-            whole_lines.bytes = width_of(piece) * m.itemsize
-            # The prefetches run straight through the next block, as fast as all lanes are read.
-            rows.prefetch_offset = (loops.lanes * m.plane_stride
-                                    + (loops.lanes - 1) * (rows.first - first))
-            loops.gather(columns, 0, &rows, &whole_lines)
-            column_count = loops.lanes
-        if rest:
-            rows = rows_of(m, rows.first + lines * rows.stride, rest, 1, 0)
-            loops.gather(columns + column_count * loops.slot_bytes, 0, &rows, &last_line)
-            column_count += rest
-        loops.merge_columns(slots + index * loops.slot_bytes, columns, loops.slot_bytes,
-                            &column_count, 1)
+                         char* scratch) noexcept nogil:
+    """Merge each piece of each plane into a slot, and then the lanes of that slot into one."""
+    cdef Py_ssize_t first = 0, count, pitch = m.loops.lanes * m.loops.slot_bytes
+    cdef Rows planes = rows_of(m, first_cell(m, plan, block), 0, block.planes, m.plane_stride)
+    if block.planes < m.loops.lanes:  # or what it held might overflow in unused lanes
+        memset(scratch, 0, min(<Py_ssize_t>plan.sequences.size(), SEQUENCES_AT_ONCE) * pitch)
+    while first < <Py_ssize_t>plan.sequences.size():
+        count = min(<Py_ssize_t>plan.sequences.size() - first, SEQUENCES_AT_ONCE)
+        m.loops.merge_sequences(scratch, pitch, &planes, &plan.sequences[first], count)
+        m.loops.merge_lanes(slots + first * m.loops.slot_bytes, scratch, count)
+        first += count
 
 
 cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slots,
@@ -196,7 +187,7 @@ cdef Py_ssize_t walk_scratch_bytes(const Map* m, LanePlan plan, Py_ssize_t plane
     if plan.walk == PIXELS:
         return staging_bytes(m, planes)
     if plan.walk == SEQUENCES:
-        return 2 * m.loops.lanes * m.loops.slot_bytes
+        return SEQUENCES_AT_ONCE * m.loops.lanes * m.loops.slot_bytes
     if plan.walk == BANDS:
         return staging_bytes(m, planes * <Py_ssize_t>count_cells(&plan.cuts))
     return lay_out_strips(m, plan).nbytes
