@@ -46,6 +46,15 @@ struct Prefetcher {
     }
 };
 
+// Calls take(i, slot i) for each of the slots that a vector of narrow partial results fills.
+template <class R, int I = 0, class Take>
+INLINE void widen_each(Vector<typename R::Partial> partial, Take take) {
+    using Partial = typename R::Partial;
+    constexpr int L = LANES<typename R::Work>;
+    take(I, R::widen(some_lanes<Partial, I * L>(partial, std::make_integer_sequence<int, L>())));
+    if constexpr ((I + 1) * L < LANES<Partial>) widen_each<R, I + 1>(partial, take);
+}
+
 template <class R, int VECTORS, bool NearEnd>
 INLINE void fold_vectors(char* to, ptrdiff_t pitch, const Rows& rows, ptrdiff_t column, bool fresh,
                          Prefetcher& prefetcher) {
@@ -77,15 +86,13 @@ INLINE void fold_vectors(char* to, ptrdiff_t pitch, const Rows& rows, ptrdiff_t 
     if (pitch == INTO_STRIP) pitch = sizeof(Slot<R>);
     to += column / L * pitch;
     UNROLL for (int v = 0; v < VECTORS; v++) {
-        Vector<Partial> partial = merged[v];
-        UNROLL for (int s = 0; s < SLOTS; s++, to += pitch) {
+        widen_each<R>(merged[v], [&](int s, Slot<R> slot) {
             if (s && column + (v * SLOTS + s) * L >= rows.width) return;
-            auto part = reinterpret_cast<const Partial*>(&partial) + s * L;
-            Slot<R> slot = R::widen(load<Vector<Partial, L>>(part));
             if (!fresh) slot = R::template merge<Work>(to_strip ? load_strip<Work>(to) : load<Slot<R>>(to), slot);
             if (to_strip) put_strip<Work>(to, slot);
             else put(to, slot);
-        }
+            to += pitch;
+        });
     }
 }
 

@@ -10,12 +10,8 @@ constexpr ptrdiff_t VECTORS_PER_SUM = 32;  // a cell then goes through at most 1
 
 template <class R>
 INLINE Slot<R> widen_and_merge(Vector<typename R::Partial> partial) {
-    using Partial = typename R::Partial;
-    constexpr int L = LANES<typename R::Work>;
-    auto parts = reinterpret_cast<const Partial*>(&partial);
-    Slot<R> merged = R::widen(load<Vector<Partial, L>>(parts));
-    UNROLL for (int lane = L; lane < LANES<Partial>; lane += L)
-        merged = merge<R>(merged, R::widen(load<Vector<Partial, L>>(parts + lane)));
+    Slot<R> merged;
+    widen_each<R>(partial, [&](int i, Slot<R> slot) { merged = i ? merge<R>(merged, slot) : slot; });
     return merged;
 }
 

@@ -25,6 +25,13 @@ INLINE Pair<A, B, N> shuffle(Pair<A, B, N> a, Pair<A, B, N> b) {
     return {shuffle<N, Order>(a.first, b.first), shuffle<N, Order>(a.second, b.second)};
 }
 
+// Lanes FIRST + I. Copied from memory instead, they would make a loop keep the whole vector there.
+template <class T, int FIRST, class V, int... I>
+INLINE Vector<T, sizeof...(I)> some_lanes(V v, std::integer_sequence<int, I...>) {
+    if constexpr (sizeof...(I) == LANES<T>) return v;
+    else return Vector<T, sizeof...(I)>{v[FIRST + I]...};
+}
+
 constexpr bool PERMUTES = VECTOR_BYTES >= 32;
 constexpr int MOST_PERMUTES = VECTOR_BYTES == 64 ? 24 : PERMUTES ? 4 : 0;  // AVX2 needs three instructions for one
 
