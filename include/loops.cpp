@@ -18,6 +18,7 @@ constexpr Loops make_loops() {
     Loops loops{};
     loops.lanes = LANES<typename R::Work>;
     loops.folded_lanes = LANES<typename R::Partial>;
+    loops.most_rows = MAX_FOLDED_ROWS;
     loops.slot_bytes = sizeof(Slot<R>);
     loops.paired = std::is_class_v<typename R::Work>;
     loops.idempotent = R::IDEMPOTENT;
@@ -112,6 +113,19 @@ constexpr Loops QUICK_LOOPS = [] {
     return loops;
 }();
 
+// Adds float32 cells as they are, as far as ShortSums allows, and only then in float64.
+template <const Loops* PRECISE_SUM>
+constexpr Loops MIXED_LOOPS = [] {
+    using R = Sum<float, float, float, double>;
+    Loops loops = *PRECISE_SUM;
+    loops.quick = true;
+    loops.folded_lanes = LANES<float>;
+    loops.most_rows = ShortSums::DEPTH;
+    loops.fold = fold<R>;
+    loops.merge_sequences = merge_sequences<R>;
+    return loops;
+}();
+
 // _reductions.py describes these, under the same names. Each has a twin that skips NaN.
 enum { MAX, MIN, MEAN, SUM, PLAIN_REDUCTIONS };
 const char* const NAMES[PLAIN_REDUCTIONS] = {"max", "min", "mean", "sum"};
@@ -183,7 +197,11 @@ constexpr Dtype floating() {
     plain.set_sum_and_mean<PreciseSum>();
     skipping.set_sum_and_mean<NanSum<T, Total>>();
     if constexpr (!same<QuickLimits, void>) plain.set_quick<Sum<T, float, T, float>, QuickLimits>();
-    if constexpr (same<T, float>) skipping.set_quick<NanSum<T, float>, ShortSums>();
+    if constexpr (same<T, float>) {
+        skipping.set_quick<NanSum<T, float>, ShortSums>();
+        plain.loops[MEAN][MIXED] = &MIXED_LOOPS<&MEAN_LOOPS<&LOOPS<PreciseSum>>>;
+        plain.loops[SUM][MIXED] = &MIXED_LOOPS<&LOOPS<PreciseSum>>;
+    }
     plain.set_argmax<Argmax<T, Value>, false>(ARGMAX);
     skipping.set_argmax<Argmax<T, Value>, true>(ARGMAX);
     if constexpr (VECTOR_BYTES <= 16) {  // these are so rare that the baseline serves

@@ -118,6 +118,7 @@ using Store = void(const Place*, const char* slots, ptrdiff_t pitch, const Bins*
 struct Loops {
     ptrdiff_t lanes, slot_bytes;
     ptrdiff_t folded_lanes;  // cells that `fold` reads at once
+    ptrdiff_t most_rows;     // that it may merge at once
     bool paired;      // a partial result is two numbers, which a slot keeps in two vectors
     bool idempotent;  // merging a cell twice changes nothing
     bool divides;
@@ -164,8 +165,9 @@ struct Loops {
 };
 
 enum Variant {
-    PRECISE,
     QUICK,        // narrower sums; null if there are none
+    MIXED,        // for bins too large for those: narrow for a few rows, and then precise; or null
+    PRECISE,
     TOTALS,       // precise sums of floats, stored undivided and at full width; null for others
     ARGMAX,       // for the gradient of an extreme, in arrays of under 2^31 cells
     WIDE_ARGMAX,  // the same in any array

@@ -52,6 +52,41 @@ def test_every_walk_with_every_team(name, walk, reduce):
     np.testing.assert_allclose(gradient, oracle.backward(x, grad, **options), 1e-6)
 
 
+@pytest.mark.parametrize("walk", hook.WALKS)
+@pytest.mark.parametrize(
+    "size", [(1, 17), (7, 7), (3, 40), (19, 26), (1, 496), (31, 33), (1, 1500)]
+)
+def test_no_walk_adds_so_many_cells_in_turn_that_a_mean_is_inaccurate(walk, size):
+    # Each channel has a 1 in another place. Any other cell that is added to it alone is lost.
+    cells = size[0] * size[1]
+    x = np.maximum(np.eye(cells, dtype="f4"), np.float32(0.99 * 2**-24)).reshape(1, cells, *size)
+    for view in x, awkward.channels_last(x):
+        with hook.forced(walks=[walk]):
+            y = sppool.spp(view, 1, reduce="mean")
+        np.testing.assert_allclose(y, x[0, 0].mean(dtype="f8"), 1e-6)
+
+
+@pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
+@pytest.mark.parametrize(
+    ("levels", "cut", "walk"),
+    [
+        ([1, (3, 1, 1)], (), "SEQUENCES"),
+        ([(3, 1, 1)], np.s_[..., 1:, :, :], "SEQUENCES"),
+        ([(1, 4, 1)], np.s_[..., :1, :, :], "SEQUENCES"),
+        ([(1, 4, 1)], (), "BY_AXIS"),
+        ([1], np.s_[..., 1:], "BY_AXIS"),
+        ([1], np.s_[..., 1:, :], "BY_AXIS"),
+    ],
+)
+def test_only_whole_rows_and_layers_form_sequences(levels, cut, walk, reduce):
+    x = awkward.values(np.random.default_rng(0), (2, 19, 6, 9, 11), "f4", "special")[cut]
+    options = {"levels": levels, "reduce": reduce, "scheme": "partition"}
+    with hook.forced(walks=["SEQUENCES"]) as report:
+        y = sppool.spp(x, layout="NCDHW", **options)
+    assert report.walks == {walk}
+    oracle.assert_pooled(oracle.spp, y, x, **options)
+
+
 def test_the_inputs_reach_every_walk():
     assert set().union(*(walks for _, _, walks in INPUTS.values())) == set(hook.WALKS)
 

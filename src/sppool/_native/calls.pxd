@@ -3,7 +3,7 @@
 cimport numpy as cnp
 
 from sppool._native.arrays.bins cimport Edges, Pooling
-from sppool._native.arrays.loops cimport Loops
+from sppool._native.arrays.loops cimport Loops, Variant
 from sppool._native.arrays.maps cimport Map
 from sppool._native.engine cimport Plan
 
@@ -25,7 +25,7 @@ cdef class Call:
     cdef Pooling pooling
 
     cdef cnp.ndarray new_result(self)
-    cdef const Loops* loops_for(self, Purpose purpose, cnp.ndarray x, bint quick) except NULL
+    cdef const Loops* loops_for(self, Purpose purpose, cnp.ndarray x, Variant sums) except NULL
     cdef bint run(self, Purpose purpose, list arrays, cnp.ndarray array_of_bins, list gradients,
                   threads, bint quick) except -1
 

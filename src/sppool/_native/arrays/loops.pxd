@@ -70,7 +70,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         int32_t bins, uniform
 
     ctypedef struct Loops:
-        Py_ssize_t lanes, slot_bytes, folded_lanes
+        Py_ssize_t lanes, slot_bytes, folded_lanes, most_rows
         bint paired, idempotent, divides, holds_nan, plain, quick
         int most_permutes
         double most_cells, most_depth
@@ -109,7 +109,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*round)(char*, const char*, Py_ssize_t) noexcept nogil
 
     ctypedef enum Variant:
-        PRECISE, QUICK, TOTALS, ARGMAX, WIDE_ARGMAX
+        QUICK, MIXED, PRECISE, TOTALS, ARGMAX, WIDE_ARGMAX
 
 
 # NULL if there is no such variant of a sum. For any other that is missing, it raises.

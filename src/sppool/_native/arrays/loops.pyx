@@ -41,6 +41,6 @@ cdef const Loops* find_loops(const char* reduction, bint skips_nan, cnp.ndarray 
     while loops == NULL and index >= 0:
         loops = FINDERS[index](reduction, skips_nan, kind, cnp.PyArray_ITEMSIZE(x), variant)
         index -= 1
-    if loops == NULL and variant != QUICK and variant != TOTALS:
+    if loops == NULL and variant not in (QUICK, MIXED, TOTALS):
         raise TypeError(f"there are no loops for the {reduction.decode()} of dtype {x.dtype}")
     return loops

@@ -14,6 +14,7 @@ cdef enum Memory:  # what adjacent cells are
 cdef enum:
     WIDEST_VECTOR = 64       # bytes
     LEAST_PREFETCH = 8 << 10  # bytes that hide the wait for memory
+    NEAR_PREFETCH = 512       # and for a cache
     BYTES_PER_FOLD = 16 << 10
 
 
@@ -70,8 +71,8 @@ cdef Result describe_result(Pooling pooling, const Map* m, cnp.ndarray array,
 
 # Copies rows of odd cells to `buffer`, which has a vector to spare, as plain ones.
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil
-# Loops.fold for any number of any rows. Its `prefetch_offset`, unless 0, says where the next call
-# starts.
+# Loops.fold for any number of any rows. Its `prefetch_offset` is 0, or NEAR_PREFETCH, or says
+# where the next call starts.
 cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, bint fresh,
                     char* staging) noexcept nogil
 # Merges these layers and rows of a span into a strip. A pixel is `pixel_cells` cells.

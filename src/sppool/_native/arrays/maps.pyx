@@ -3,13 +3,14 @@
 from libc.string cimport memset
 
 from sppool._native.arrays.bins cimport width_of
-from sppool._native.arrays.loops cimport INTO_STRIP, MAX_FOLDED_ROWS, ceil_div, partial_bytes
+from sppool._native.arrays.loops cimport INTO_STRIP, ceil_div, partial_bytes
 
 cnp.import_array()
 
 cdef enum:
     MAX_INTERLEAVED = 32             # cells from one pixel to the next
     BYTES_PER_PLANAR_FOLD = 6 << 10  # less than LEAST_PREFETCH, so that prefetches run on
+    LEAST_PIXELS_PER_FOLD = 16
 cdef double FEWER_VECTORS = 0.8  # that repay lanes across the batch
 
 
@@ -145,18 +146,28 @@ cdef inline void fold_once(const Map* m, char* to, Py_ssize_t pitch, const Rows*
         m.loops.fold(to, pitch, rows, fresh)
 
 
+cdef inline Py_ssize_t rows_per_fold(const Map* m, const Rows* rows) noexcept nogil:
+    """Few enough that they stay in the cache, and that no sum overflows."""
+    cdef Py_ssize_t row_bytes = rows.width * m.itemsize, count = rows.count * rows.layers
+    cdef Py_ssize_t most_bytes = BYTES_PER_PLANAR_FOLD if m.memory == PLANAR else BYTES_PER_FOLD
+    if count <= m.loops.most_rows and count * row_bytes <= most_bytes:
+        return count
+    if m.staged:
+        return min(max(most_bytes // row_bytes, 1), m.loops.most_rows)
+    # Narrow cells are widened after each fold, so theirs are longer.
+    cdef Py_ssize_t least = 2 * partial_bytes(m.loops) // m.itemsize
+    if m.memory == CHANNELS_LAST:
+        least = LEAST_PIXELS_PER_FOLD
+    cdef Py_ssize_t most = max(most_bytes // row_bytes, least)
+    return min(count if count < 2 * most else most, m.loops.most_rows)
+
+
 cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, bint fresh,
                     char* staging) noexcept nogil:
-    # A few rows at a time, so that they stay in cache and no sum overflows. Each fold prefetches
-    # for the next.
+    # Each fold prefetches for the next.
     cdef Rows few
-    cdef Py_ssize_t row_bytes = rows.width * m.itemsize, most = rows.count * rows.layers
-    cdef Py_ssize_t most_layers = rows.layers, row, layer = 0
-    cdef Py_ssize_t most_bytes = BYTES_PER_PLANAR_FOLD if m.memory == PLANAR else BYTES_PER_FOLD
-    if most > MAX_FOLDED_ROWS or most * row_bytes > most_bytes:
-        # Narrow cells are widened after each fold, so theirs are longer.
-        most = 1 if m.staged else 2 * partial_bytes(m.loops) // m.itemsize
-        most = min(max(most_bytes // row_bytes, most), MAX_FOLDED_ROWS)
+    cdef Py_ssize_t most = rows_per_fold(m, rows), most_layers = rows.layers, row, layer = 0
+    if most < rows.count * rows.layers:
         most_layers = max(most // rows.count, 1)
     elif rows.prefetch_offset:
         # Copying `rows`, which has just been written, would stall a short fold.
@@ -170,7 +181,9 @@ cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, 
             few.first = rows.first + layer * rows.layer_stride + row * rows.stride
             few.count = min(most, rows.count - row)
             row += most
-            if row >= rows.count and layer + most_layers < rows.layers:
+            if rows.prefetch_offset == NEAR_PREFETCH:
+                few.prefetch_offset = NEAR_PREFETCH
+            elif row >= rows.count and layer + most_layers < rows.layers:
                 few.prefetch_offset = most_layers * rows.layer_stride - (row - most) * rows.stride
             elif row >= rows.count and rows.prefetch_offset:
                 few.prefetch_offset = rows.first - few.first + rows.prefetch_offset

@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, log2
 from libcpp.algorithm cimport stable_sort, upper_bound
 
 from sppool._native.arrays.bins cimport Edges, new_edges
-from sppool._native.arrays.loops cimport ceil_div
+from sppool._native.arrays.loops cimport PRECISE, QUICK, Variant, ceil_div
 from sppool._native.arrays.maps cimport (Result, describe, describe_result, length_of,
                                          staging_bytes)
 from sppool._native.calls cimport POOLING, ROUTING, SPREADING, Call, Purpose, make_plan
@@ -402,9 +402,9 @@ cdef class BoxCall(Call):
                 last = first + 1
                 while last < count and boxes[last].sample == boxes[first].sample:
                     last += 1
-                queuer.precise = self.describe_sample(purpose, x, False,
+                queuer.precise = self.describe_sample(purpose, x, PRECISE,
                                                       boxes[first].sample - first_sample, top, left)
-                queuer.quick = self.describe_sample(purpose, x, quick,
+                queuer.quick = self.describe_sample(purpose, x, QUICK if quick else PRECISE,
                                                     boxes[first].sample - first_sample, top, left)
                 queuer.has_job = False
                 queuer.add_cluster(&boxes[first], last - first, may_be_maps)
@@ -413,10 +413,10 @@ cdef class BoxCall(Call):
         queuer.queue.run()
         return queuer.queue.overflowed and queuer.was_quick
 
-    cdef Map describe_sample(self, Purpose purpose, cnp.ndarray x, bint quick, Py_ssize_t sample,
+    cdef Map describe_sample(self, Purpose purpose, cnp.ndarray x, Variant sums, Py_ssize_t sample,
                              Py_ssize_t top, Py_ssize_t left) except *:
         """So that the cells of boxes, which count from the whole map's corner, address it."""
-        cdef Map m = describe(self.pooling, x, self.loops_for(purpose, x, quick), sample, NULL)
+        cdef Map m = describe(self.pooling, x, self.loops_for(purpose, x, sums), sample, NULL)
         cdef int axis
         for axis in range(3):
             if m.axes[axis]:

@@ -3,8 +3,8 @@
 
 from cpython.ref cimport Py_INCREF
 
-from sppool._native.arrays.loops cimport (ARGMAX, PRECISE, QUICK, TOTALS, WIDE_ARGMAX, Extent,
-                                          find_loops)
+from sppool._native.arrays.loops cimport (ARGMAX, MIXED, PRECISE, QUICK, TOTALS, WIDE_ARGMAX,
+                                          Extent, find_loops)
 from sppool._native.arrays.maps cimport Result, describe, describe_result, length_of
 from sppool._native.threads cimport Queue, new_queue
 
@@ -63,15 +63,14 @@ cdef class Call:
         Py_INCREF(self.dtype)  # numpy takes this reference
         return new_array(len(self.shape), dimensions, self.dtype, False)
 
-    cdef const Loops* loops_for(self, Purpose purpose, cnp.ndarray x, bint quick) except NULL:
+    cdef const Loops* loops_for(self, Purpose purpose, cnp.ndarray x, Variant sums) except NULL:
         cdef const char* reduction = self.pooling.reduction
         cdef bint skips_nan = self.pooling.skips_nan and purpose != SPREADING
         if purpose == ROUTING:
             return find_loops(reduction, skips_nan, x,
                               ARGMAX if cnp.PyArray_SIZE(x) <= MAX_ARGMAX_CELLS else WIDE_ARGMAX)
-        cdef const Loops* loops = NULL
-        if purpose == ADDING_UP or quick:
-            loops = find_loops(reduction, skips_nan, x, QUICK if quick else TOTALS)
+        cdef const Loops* loops = find_loops(reduction, skips_nan, x,
+                                             TOTALS if purpose == ADDING_UP else sums)
         return loops if loops else find_loops(reduction, skips_nan, x, PRECISE)
 
     cdef bint run(self, Purpose purpose, list arrays, cnp.ndarray array_of_bins, list gradients,
@@ -88,7 +87,8 @@ cdef class Call:
         cdef Map m
         for index in range(len(arrays)):
             x = arrays[index]
-            loops, samples = self.loops_for(purpose, x, quick), length_of(self.pooling, x, 0)
+            loops = self.loops_for(purpose, x, QUICK if quick else PRECISE)
+            samples = length_of(self.pooling, x, 0)
             if cnp.PyArray_SIZE(x) == 0:
                 continue
             per_job = samples if self.crops is None else 1
@@ -99,7 +99,7 @@ cdef class Call:
                 m = describe(self.pooling, x, loops, sample if crop else -1, crop)
                 plan = find_plan(self.pooling, &m, self.axes, purpose)
                 if plan is None:  # quick sums would not be accurate
-                    m = describe(self.pooling, x, self.loops_for(purpose, x, False),
+                    m = describe(self.pooling, x, self.loops_for(purpose, x, MIXED),
                                  sample if crop else -1, crop)
                     plan = find_plan(self.pooling, &m, self.axes, purpose)
                 was_quick |= m.loops.quick

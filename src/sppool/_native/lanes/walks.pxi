@@ -4,11 +4,12 @@
 from libc.string cimport memset
 
 from sppool._native.arrays.loops cimport Planes, Rows, partial_bytes
-from sppool._native.arrays.maps cimport (LEAST_PREFETCH, Block, fold_rows, fold_span, rows_of,
-                                         stage, staging_bytes, strip_pitch)
+from sppool._native.arrays.maps cimport (LEAST_PREFETCH, NEAR_PREFETCH, Block, fold_rows,
+                                         fold_span, rows_of, stage, staging_bytes, strip_pitch)
 
 cdef enum:
     CACHED_BYTES = 1 << 18  # prefetching an array smaller than this only costs
+    LAST_CACHE = 8 << 20    # as much of it as a caller can count on
     SEQUENCES_AT_ONCE = 16
     MAX_STRIP_BYTES = 128 << 10
 
@@ -57,52 +58,52 @@ cdef void walk_bands(const Map* m, LanePlan plan, const Block* block, char* slot
 cdef void walk_sequences(const Map* m, LanePlan plan, const Block* block, char* slots,
                          char* scratch) noexcept nogil:
     """Merge each piece of each plane into a slot, and then the lanes of that slot into one."""
-    cdef Py_ssize_t first = 0, count, pitch = m.loops.lanes * m.loops.slot_bytes
-    cdef Rows planes = rows_of(m, first_cell(m, plan, block), 0, block.planes, m.plane_stride)
-    if block.planes < m.loops.lanes:  # or what it held might overflow in unused lanes
-        memset(scratch, 0, min(<Py_ssize_t>plan.sequences.size(), SEQUENCES_AT_ONCE) * pitch)
-    while first < <Py_ssize_t>plan.sequences.size():
-        count = min(<Py_ssize_t>plan.sequences.size() - first, SEQUENCES_AT_ONCE)
-        m.loops.merge_sequences(scratch, pitch, &planes, &plan.sequences[first], count)
-        m.loops.merge_lanes(slots + first * m.loops.slot_bytes, scratch, count)
-        first += count
+    cdef Py_ssize_t plane = 0, first, count, total = plan.sequences.size()
+    cdef Py_ssize_t lanes = m.loops.lanes, pitch = lanes * m.loops.slot_bytes
+    cdef Rows planes = rows_of(m, first_cell(m, plan, block), 0, lanes, m.plane_stride)
+    while plane < block.planes:
+        planes.count, first = min(block.planes - plane, lanes), 0
+        if planes.count < lanes:  # or what it held might overflow in unused lanes
+            memset(scratch, 0, min(total, SEQUENCES_AT_ONCE) * pitch)
+        while first < total:
+            count = min(total - first, SEQUENCES_AT_ONCE)
+            m.loops.merge_sequences(scratch, pitch, &planes, &plan.sequences[first], count)
+            m.loops.merge_lanes(slots + first * m.loops.slot_bytes, scratch, count)
+            first += count
+        plane += lanes
+        planes.first += lanes * m.plane_stride
+        slots += plan.program.pitch
 
 
 cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slots,
                       Py_ssize_t first, Py_ssize_t last, char* staging) noexcept nogil:
     """Fold the pixels of each piece, as if each were a row of channels. A part is a piece."""
     cdef const Cuts* cuts = &plan.cuts
-    cdef Py_ssize_t piece, z, layer_count = 0, per_band = pieces_along(cuts, 2)
-    cdef Py_ssize_t band = first // per_band, x = first % per_band
+    cdef Py_ssize_t band, x, z, y, before, per_band = pieces_along(cuts, 2)
     cdef Rows pixels = rows_of(m, NULL, block.planes, 0, m.strides[2])
     cdef Extent layers, rows
-    cdef const char* band_start = NULL
-    cdef const char* next_block = block.data + block.planes * m.plane_stride
-    if block.first_plane + block.planes == m.planes:
-        next_block += m.outer_stride - m.planes * m.plane_stride
+    cdef bint is_cached = m.end - m.origin <= LAST_CACHE
     pixels.layer_stride = m.strides[1]
-    for piece in range(first, last):
-        if x == 0 or piece == first:
-            locate_band(cuts, band, &layers, &rows)
-            band_start = block.data + layers.start * m.strides[0] + rows.start * m.strides[1]
-            layer_count, pixels.layers = width_of(layers), width_of(rows)
-        pixels.count = width_of(piece_at(cuts, 2, x))
-        for z in range(layer_count):
-            pixels.first = band_start + z * m.strides[0] + cuts.along[2][x] * m.strides[2]
-            # Prefetch what comes next: a layer, a piece, a band or a block.
-            if z + 1 < layer_count:
-                pixels.prefetch_offset = m.strides[0]
-            elif x + 1 < per_band:
-                pixels.prefetch_offset = pixels.count * m.strides[2] - z * m.strides[0]
-            elif band + 1 < pieces_along(cuts, 0) * pieces_along(cuts, 1):
-                pixels.prefetch_offset = band_start + pixels.layers * m.strides[1] - pixels.first
-            else:
-                pixels.prefetch_offset = next_block - pixels.first
-            fold_rows(m, slots + piece * m.loops.slot_bytes, plan.program.pitch, &pixels, z == 0,
-                      staging)
-        x += 1
-        if x == per_band:
-            band, x = band + 1, 0
+    for band in range(first // per_band, ceil_div(last, per_band)):
+        locate_band(cuts, band, &layers, &rows)
+        before = band * per_band
+        # Main memory is quickest a row after another. From a cache, fewer folds are.
+        pixels.layers = width_of(rows) if is_cached else 1
+        for z in range(layers.start, layers.stop):
+            y = rows.start
+            while y < rows.stop:
+                for x in range(max(first - before, 0), min(last - before, per_band)):
+                    pixels.first = (block.data + z * m.strides[0] + y * m.strides[1]
+                                    + cuts.along[2][x] * m.strides[2])
+                    pixels.count = width_of(piece_at(cuts, 2, x))
+                    pixels.prefetch_offset = pixels.count * m.strides[2]
+                    if not is_cached:
+                        pixels.prefetch_offset = max(pixels.prefetch_offset, LEAST_PREFETCH)
+                    elif m.strides[2] >= 2 * NEAR_PREFETCH:
+                        pixels.prefetch_offset = NEAR_PREFETCH
+                    fold_rows(m, slots + (before + x) * m.loops.slot_bytes, plan.program.pitch,
+                              &pixels, z == layers.start and y == rows.start, staging)
+                y += pixels.layers
 
 
 # How walk_strips uses its scratch: the strips of some parts, then one part's columns, then staging.
