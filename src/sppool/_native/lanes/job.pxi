@@ -4,7 +4,7 @@ from sppool._native.arrays.loops cimport Place
 from sppool._native.arrays.maps cimport PLANAR, WIDEST_VECTOR, deliver, place_of
 
 cdef enum:
-    MAX_PIXEL_BYTES = 4 << 10  # of the channels in a block
+    MAX_PIXEL_BYTES = 16 << 10  # of the channels in a block
     FIRST_CACHE = 32 << 10
     SECOND_CACHE = 768 << 10
     MAX_PLANAR_VECTORS = 4     # as many as Loops.combine serves with one step
@@ -52,7 +52,7 @@ cdef Py_ssize_t vectors_per_block(LanePlan plan, const Map* m) noexcept:
         return ceil_div(all_vectors, ceil_div(all_vectors, max(most, 1)))
     if m.memory != PLANAR:
         return all_vectors
-    if plan.walk == BANDS:
+    if plan.walk != STRIPS:
         # A step costs less for each vector when it serves several.
         while (vectors < min(all_vectors, MAX_PLANAR_VECTORS)
                and 2 * vectors * plan.program.pitch <= FIRST_CACHE):
