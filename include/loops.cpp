@@ -2,7 +2,7 @@
 // with SPPOOL_FIND naming the one function that it exports.
 #include "copying.h"
 #include "gradients.h"
-#include "reading.h"
+#include "pixels.h"
 #include "strips.h"
 #include "taps.h"
 #include "tiling.h"
@@ -46,6 +46,7 @@ constexpr Loops make_loops() {
 #if VECTOR_BYTES >= 32
     if constexpr (std::is_integral_v<typename R::Partial> && sizeof(Cell) <= 2) loops.pool_tiling = pool_tiling<R>;
 #endif
+    if constexpr (R::IDEMPOTENT && same<typename R::Partial, Out>) loops.pool_pixels = pool_pixels<R>;
     if constexpr (R::ROUTES) {
         loops.route = route<R>;
     } else {

@@ -151,6 +151,8 @@ struct Loops {
     void (*finish_strip)(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor*);
     // tiling.h; only for cells that fold as narrow integers, since others gain nothing
     void (*pool_tiling)(char* to, const Rows*, const Tiling*, const Divisor*, char* strip, char* bins);
+    // pixels.h; only for extremes whose partial results are of the result's type
+    void (*pool_pixels)(char* to, const Rows*, const Extent* bins, ptrdiff_t count);
     // taps.h
     void (*merge_taps)(char* to, const char* region, const Taps* rows, const Taps* columns, bool fresh);
     void (*spread_taps)(char* region, const char* bins, const Taps* rows, const Taps* columns);

@@ -31,6 +31,18 @@ def test_any_array_with_any_options(data):
 
 
 @given(st.data())
+def test_extremes_with_channels_last_on_both_sides(data):
+    x = awkward.channels_last(data.draw(awkward.arrays()))
+    x = awkward.DISGUISES[data.draw(st.sampled_from(["clean", "upside down"]))](x)
+    options = data.draw(awkward.options(x.shape[2:])) | {"order": "bin"}
+    if not options["reduce"].endswith(("max", "min")):
+        options["reduce"] = "max"
+    with hook.forced(walks=["DIRECT"]):
+        y = sppool.spp(x, layout=["NCL", "NCHW", "NCDHW"][x.ndim - 3], **options)
+    oracle.assert_pooled(oracle.spp, y, x, **options)
+
+
+@given(st.data())
 def test_lists_and_padded_batches(data):
     x = data.draw(awkward.arrays(most_cells=10_000))[:3]
     sizes = [data.draw(st.tuples(*(st.integers(1, size) for size in x.shape[2:]))) for _ in x]

@@ -87,8 +87,28 @@ def test_only_whole_rows_and_layers_form_sequences(levels, cut, walk, reduce):
     oracle.assert_pooled(oracle.spp, y, x, **options)
 
 
+@pytest.mark.parametrize("reduce", ["max", "min", "nanmax", "nanmin"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "i2", "i8", "?"])
+@pytest.mark.parametrize(
+    ("shape", "levels", "scheme"),
+    [
+        ((2, 64, 13, 10), (1, 4, 2), "same"),
+        ((1, 701, 7, 9), (6, 3, 2, 1), "adaptive"),
+        ((3, 195, 5, 3), (8, (4, 1)), "auto"),
+        ((2, 70, 1, 300), ((1, 100), (1, 4)), "auto"),
+        ((1, 67, 190, 180), (90,), "adaptive"),  # too large for a cache
+    ],
+)
+def test_the_direct_walk_with_every_team(shape, levels, scheme, dtype, reduce):
+    x = awkward.channels_last(awkward.values(np.random.default_rng(0), shape, dtype, "special"))
+    options = {"levels": levels, "reduce": reduce, "scheme": scheme, "order": "bin"}
+    y, report = with_every_team(lambda: sppool.spp(x, layout="NCHW", **options), walks=["DIRECT"])
+    assert report.walks == {"DIRECT"}
+    oracle.assert_pooled(oracle.spp, y, x, **options)
+
+
 def test_the_inputs_reach_every_walk():
-    assert set().union(*(walks for _, _, walks in INPUTS.values())) == set(hook.WALKS)
+    assert set().union(*(walks for _, _, walks in INPUTS.values()), ["DIRECT"]) == set(hook.WALKS)
 
 
 @pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
@@ -115,6 +135,7 @@ def test_boxes_with_every_team(reduce, projection):
         ((64, 224, 224), "CHW", {}, "STRIPS"),
         ((480, 640, 3), "HWC", {"reduce": "mean"}, "STRIPS"),
         ((13, 13, 256), "HWC", {}, "PIXELS"),
+        ((13, 13, 256), "HWC", {"order": "bin"}, "DIRECT"),
         ((128, 768), "LC", {"reduce": "mean"}, "PIXELS"),
         ((3, 1080, 1920), "CHW", {"levels": 224}, "BY_AXIS"),
         ((1_200_000,), "L", {"levels": 284, "reduce": "mean"}, "BY_AXIS"),

@@ -11,6 +11,7 @@ cpdef enum Walk:
     SEQUENCES  # pieces whose cells lie end to end, as in a signal or a whole plane
     STRIPS     # long rows, merged into strips in the order of memory
     PIXELS     # many channels last, which are lanes as they lie
+    DIRECT     # the same for extremes, if the result has its channels last too
     BY_AXIS    # fine grids and few planes
 
 

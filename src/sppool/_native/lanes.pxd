@@ -18,3 +18,8 @@ cdef bint can_walk(Walk walk, const Map* m, const Cuts* cuts) noexcept
 cdef Plan plan_lanes(Walk walk, Pooling pooling, const Map* m, Edges edges, const Cuts* cuts)
 # For the gradient of a mean, which `m` then describes.
 cdef Plan plan_lane_spread(Pooling pooling, const Map* m, Edges edges, const Cuts* cuts)
+
+cdef bint can_walk_directly(Pooling pooling, const Map* m, Edges edges) noexcept
+# How many DIRECT would read; infinitely many unless every coarse level nests in a finer one.
+cdef double count_direct_pixels(Pooling pooling, Edges edges) noexcept
+cdef Plan plan_direct(Pooling pooling, Edges edges)

@@ -86,6 +86,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
         void (*pool_tiling)(char*, const Rows*, const Tiling*, const Divisor*, char*,
                             char*) noexcept nogil
+        void (*pool_pixels)(char*, const Rows*, const Extent*, Py_ssize_t) noexcept nogil
         void (*merge_taps)(char*, const char*, const Taps*, const Taps*, bint) noexcept nogil
         void (*spread_taps)(char*, const char*, const Taps*, const Taps*) noexcept nogil
         void (*combine)(char*, Py_ssize_t, Py_ssize_t, const Step*,

@@ -10,8 +10,8 @@ from sppool._native.arrays.loops cimport ceil_div
 from sppool._native.arrays.maps cimport INTERLEAVED
 from sppool._native.by_axis cimport (CELLS_PER_PIECE, MAX_PIECES, choose_pixel_cells,
                                      suits_sequences)
-from sppool._native.engine cimport BANDS, BY_AXIS, PIXELS, SEQUENCES, Walk
-from sppool._native.lanes cimport LEAST_STRIP_BAND, MAX_SPAN, WRAP_PER_BAND
+from sppool._native.engine cimport BANDS, BY_AXIS, DIRECT, PIXELS, SEQUENCES, Walk
+from sppool._native.lanes cimport LEAST_STRIP_BAND, MAX_SPAN, WRAP_PER_BAND, count_direct_pixels
 
 cdef enum:
     LARGE_PLANE_BYTES = 16 << 10
@@ -170,6 +170,8 @@ cdef Effort effort_of(Walk walk, Pooling pooling, const Map* m, Edges edges,
     memset(&effort, 0, sizeof(effort))
     if walk == BY_AXIS:
         add_axis_effort(&effort, m, edges, cuts)
+    elif walk == DIRECT:
+        effort.folded_vectors = count_direct_pixels(pooling, edges) * vectors_in(m, m.planes)
     else:
         add_lanes_effort(&effort, walk, m, cuts)
         effort.staged_cells = count_cells(cuts) * m.planes if m.staged else 0

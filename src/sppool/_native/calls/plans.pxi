@@ -5,7 +5,8 @@ from libc.math cimport INFINITY
 from sppool._native.arrays.bins cimport add_cuts, largest_bin, lay_edges
 from sppool._native.arrays.maps cimport PLANAR, is_dense
 from sppool._native.by_axis cimport plan_axis_spread, plan_by_axis
-from sppool._native.lanes cimport COUNTED_OUTER, can_walk, plan_lane_spread, plan_lanes
+from sppool._native.lanes cimport (COUNTED_OUTER, can_walk, can_walk_directly, plan_direct,
+                                   plan_lane_spread, plan_lanes)
 
 cdef enum:
     # These bound the slots of the lanes engine, and so its scratch memory.
@@ -25,21 +26,26 @@ def force_walks(int allowed, log):
 
 
 cdef Walk choose_walk(Pooling pooling, const Map* m, Edges edges, const Cuts* cuts) noexcept:
-    if (pooling.bins > MAX_LANE_BINS or count_pieces(cuts) > MAX_LANE_PIECES
-            or count_merges(edges, cuts) > MAX_LANE_MERGES):
-        return BY_AXIS
-    # A lanes plan grows with the bins. The first call at a size must not take far longer than
-    # the next.
-    cdef double planning = NANOSECONDS_TO_PLAN_A_SLOT * (count_merges(edges, cuts) + pooling.bins)
+    cdef double merges = count_merges(edges, cuts)
+    cdef bint fits_program = (pooling.bins <= MAX_LANE_BINS and merges <= MAX_LANE_MERGES
+                              and count_pieces(cuts) <= MAX_LANE_PIECES)
+    # A program grows with the bins. The first call at a size must not take far longer than the next.
+    cdef double planning = NANOSECONDS_TO_PLAN_A_SLOT * (merges + pooling.bins)
     cdef double cost, least = INFINITY
     cdef Walk walk, best = BY_AXIS
     cdef Effort effort
+    cdef bint has_program, serves
     for number in range(BY_AXIS + 1):
         walk = <Walk>number
-        if allowed_walks & 1 << walk and (walk == BY_AXIS or can_walk(walk, m, cuts)):
+        has_program = walk != DIRECT and walk != BY_AXIS
+        if has_program:
+            serves = fits_program and can_walk(walk, m, cuts)
+        else:
+            serves = walk == BY_AXIS or can_walk_directly(pooling, m, edges)
+        if serves and allowed_walks & 1 << walk:
             effort = effort_of(walk, pooling, m, edges, cuts)
             cost = nanoseconds(&effort) * min(m.outer, COUNTED_OUTER)
-            if walk != BY_AXIS:
+            if has_program:
                 cost = max(cost, planning - FREE_PLANNING)
             if cost < least:
                 best, least = walk, cost
@@ -60,6 +66,8 @@ cdef Plan make_plan(Pooling pooling, const Map* m, Edges edges, Purpose purpose)
     cdef Plan plan
     if walk == BY_AXIS:
         plan = plan_axis_spread(edges) if purpose == SPREADING else plan_by_axis(pooling, m, edges)
+    elif walk == DIRECT:
+        plan = plan_direct(pooling, edges)
     elif purpose == SPREADING:  # here the walk only picks the engine and estimates the work
         plan = plan_lane_spread(pooling, m, edges, &cuts)
     else:

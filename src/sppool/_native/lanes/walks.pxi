@@ -14,6 +14,11 @@ cdef enum:
     MAX_STRIP_BYTES = 128 << 10
 
 
+cdef inline bint is_cached(const Map* m) noexcept nogil:
+    """Whether the array is so small that it may well be."""
+    return m.end - m.origin <= LAST_CACHE
+
+
 cdef inline const char* first_cell(const Map* m, LanePlan plan, const Block* block) noexcept nogil:
     """Of the first piece."""
     cdef const char* first = block.data
@@ -82,13 +87,12 @@ cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slo
     cdef Py_ssize_t band, x, z, y, before, per_band = pieces_along(cuts, 2)
     cdef Rows pixels = rows_of(m, NULL, block.planes, 0, m.strides[2])
     cdef Extent layers, rows
-    cdef bint is_cached = m.end - m.origin <= LAST_CACHE
     pixels.layer_stride = m.strides[1]
     for band in range(first // per_band, ceil_div(last, per_band)):
         locate_band(cuts, band, &layers, &rows)
         before = band * per_band
         # Main memory is quickest a row after another. From a cache, fewer folds are.
-        pixels.layers = width_of(rows) if is_cached else 1
+        pixels.layers = width_of(rows) if is_cached(m) else 1
         for z in range(layers.start, layers.stop):
             y = rows.start
             while y < rows.stop:
@@ -97,7 +101,7 @@ cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slo
                                     + cuts.along[2][x] * m.strides[2])
                     pixels.count = width_of(piece_at(cuts, 2, x))
                     pixels.prefetch_offset = pixels.count * m.strides[2]
-                    if not is_cached:
+                    if not is_cached(m):
                         pixels.prefetch_offset = max(pixels.prefetch_offset, LEAST_PREFETCH)
                     elif m.strides[2] >= 2 * NEAR_PREFETCH:
                         pixels.prefetch_offset = NEAR_PREFETCH
