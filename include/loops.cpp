@@ -44,7 +44,10 @@ constexpr Loops make_loops() {
     loops.merge_group = merge_group<Slots>;
     loops.finish_strip = finish_strip<Slots>;
 #if VECTOR_BYTES >= 32
-    if constexpr (std::is_integral_v<typename R::Partial> && sizeof(Cell) <= 2) loops.pool_tiling = pool_tiling<R>;
+    if constexpr (!std::is_class_v<typename R::Work>) {
+        loops.pool_tiling = pool_tiling<R>;
+        loops.tiled_lanes = LANES<Tiled<R>>;
+    }
 #endif
     if constexpr (R::IDEMPOTENT && same<typename R::Partial, Out>) loops.pool_pixels = pool_pixels<R>;
     if constexpr (R::ROUTES) {

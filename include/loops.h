@@ -83,11 +83,11 @@ struct Ranges {
     ptrdiff_t count;
 };
 
-// Bins of `width` pixels that lie end to end. A shuffle in this `order` keeps `kept_bytes` of a strip:
-// the first pixel of each bin that starts within 16 bytes.
+// Bins of `width` pixels that lie end to end. Two vectors of cells give so many `results`, and
+// `order` has the first cell of each.
 struct Tiling {
-    ptrdiff_t width, pixel_cells, kept_bytes;
-    uint8_t order[16];
+    ptrdiff_t width, pixel_cells, results;
+    uint8_t order[32];
 };
 
 struct Strips {
@@ -107,6 +107,8 @@ struct Taps {
 // No call of `fold` merges more rows than this, so that narrow integer sums cannot overflow.
 constexpr ptrdiff_t MAX_FOLDED_ROWS = 128;
 
+constexpr int MAX_TILING_WIDTH = 4;
+
 // The pitch that makes `fold` write a strip, and not slots.
 constexpr ptrdiff_t INTO_STRIP = 0;
 
@@ -118,7 +120,8 @@ using Store = void(const Place*, const char* slots, ptrdiff_t pitch, const Bins*
 struct Loops {
     ptrdiff_t lanes, slot_bytes;
     ptrdiff_t folded_lanes;  // cells that `fold` reads at once
-    ptrdiff_t most_rows;     // that it may merge at once
+    ptrdiff_t tiled_lanes;   // and that `pool_tiling` does
+    ptrdiff_t most_rows;     // that `fold` may merge at once
     bool paired;      // a partial result is two numbers, which a slot keeps in two vectors
     bool idempotent;  // merging a cell twice changes nothing
     bool divides;
@@ -149,8 +152,8 @@ struct Loops {
     void (*merge_ranges)(const Strips* to, const Strips* from, const Ranges*);
     void (*merge_group)(char* to, const char* from, ptrdiff_t width, const Extent* bins, ptrdiff_t count);
     void (*finish_strip)(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor*);
-    // tiling.h; only for cells that fold as narrow integers, since others gain nothing
-    void (*pool_tiling)(char* to, const Rows*, const Tiling*, const Divisor*, char* strip, char* bins);
+    // tiling.h; not for pairs, nor without permutes
+    void (*pool_tiling)(char* to, const Rows*, const Tiling*, const Divisor*);
     // pixels.h; only for extremes whose partial results are of the result's type
     void (*pool_pixels)(char* to, const Rows*, const Extent* bins, ptrdiff_t count);
     // taps.h

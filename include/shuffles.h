@@ -40,7 +40,8 @@ constexpr int MOST_PERMUTES = VECTOR_BYTES == 64 ? 24 : PERMUTES ? 4 : 0;  // AV
 template <class V, class I>
 INLINE V permute(V a, V b, I order) {
 #if VECTOR_BYTES == 64
-    if constexpr (sizeof order[0] == 4) return V(_mm512_permutex2var_epi32(__m512i(a), __m512i(order), __m512i(b)));
+    if constexpr (sizeof order[0] == 2) return V(_mm512_permutex2var_epi16(__m512i(a), __m512i(order), __m512i(b)));
+    else if constexpr (sizeof order[0] == 4) return V(_mm512_permutex2var_epi32(__m512i(a), __m512i(order), __m512i(b)));
     else return V(_mm512_permutex2var_epi64(__m512i(a), __m512i(order), __m512i(b)));
 #else
     if constexpr (sizeof order[0] == 8) order = (order & 7) << 1 | (order & 7) << 33 | int64_t(1) << 32;
@@ -48,6 +49,36 @@ INLINE V permute(V a, V b, I order) {
     return V(_mm256_blendv_ps(_mm256_permutevar8x32_ps(__m256(a), words), _mm256_permutevar8x32_ps(__m256(b), words),
                               __m256(_mm256_slli_epi32(words, 28))));
 #endif
+}
+
+#if VECTOR_BYTES == 32
+// AVX2 moves 16-bit lanes only within each half of a vector. So their order becomes four shuffles of
+// bytes: of `a` and `b` as they are, and with their halves swapped. Each zeroes what the others give.
+struct ByteOrders {
+    __m256i of_source[4];
+};
+
+INLINE ByteOrders prepare_order(Vector<int16_t> order) {
+    const Vector<int16_t> halves = {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1};
+    const auto sources = (order >> 3) ^ halves, bytes = (order & 7) * 0x202 + 0x100;
+    ByteOrders orders;
+    UNROLL for (int16_t i = 0; i < 4; i++) orders.of_source[i] = __m256i(bytes | (sources != i));
+    return orders;
+}
+
+template <class V>
+INLINE V permute(V a, V b, const ByteOrders& orders) {
+    auto pick = [](__m256i v, const __m256i* order) {
+        return _mm256_shuffle_epi8(v, order[0]) | _mm256_shuffle_epi8(_mm256_permute4x64_epi64(v, 0x4e), order[1]);
+    };
+    return V(pick(__m256i(a), orders.of_source) | pick(__m256i(b), orders.of_source + 2));
+}
+#endif
+
+// For an order that is used many times.
+template <class I>
+INLINE I prepare_order(I order) {
+    return order;
 }
 
 template <class A, class B, int N, class I>

@@ -1,5 +1,5 @@
 // The loop that pools a row of narrow bins which lie end to end, as in halving a picture.
-// Cells stay as narrow as they can, and go straight to the user's array.
+// Cells stay narrow and in registers, and go straight to the user's array.
 #pragma once
 #include "reading.h"
 #include "writing.h"
@@ -7,67 +7,73 @@
 namespace {
 
 #if VECTOR_BYTES >= 32
-// Keeps the first pixel of each bin. This is the same for all dtypes.
-NOINLINE void keep_first_pixels(char* to, const char* from, ptrdiff_t bytes, const Tiling& tiling) {
-    const __m128i order = load<__m128i>(tiling.order);
-    const ptrdiff_t kept = tiling.kept_bytes, passed = kept * tiling.width;
-    for (const char* stop = to + bytes; to < stop; to += kept, from += passed)
-        put(to, _mm_shuffle_epi8(load<__m128i>(from), order));
-}
+// Bytes have no permutes.
+template <class R>
+using Tiled = std::conditional_t<sizeof(typename R::Partial) == 1, int16_t, typename R::Partial>;
 
-template <class R, bool NearEnd>
-INLINE Vector<typename R::Partial> merge_down(const Rows& rows, const char* from) {
-    using Partial = typename R::Partial;
-    prefetch_ahead(from, rows.prefetch_offset);
-    auto merged = read<R, Partial, NearEnd>(rows, from);
+// An integer as wide as T.
+template <class T>
+using Lane = std::conditional_t<sizeof(T) == 2, int16_t, Index<T>>;
+
+// Pools the bins within two vectors of each row. `orders[i]` picks cell i of each.
+template <class R, bool NearEnd, class Order>
+INLINE Vector<Tiled<R>> merge_tiles(const Rows& rows, const char* from, ptrdiff_t width, const Order* orders) {
+    using T = Tiled<R>;
+    constexpr ptrdiff_t BYTES = LANES<T> * sizeof(typename R::Cell);
+    auto take = [&](ptrdiff_t offset) {
+        if (offset % 64 == 0) prefetch_ahead(from + offset, rows.prefetch_offset);
+        return read<R, T, NearEnd>(rows, NearEnd && offset >= rows.end - from ? from : from + offset);
+    };
+    auto low = take(0), high = take(BYTES);
     for (ptrdiff_t row = 1; row < rows.count; row++) {
         from += rows.stride;
-        prefetch_ahead(from, rows.prefetch_offset);
-        merged = R::template merge<Partial>(merged, read<R, Partial, NearEnd>(rows, from));
+        low = R::template merge<T>(low, take(0)), high = R::template merge<T>(high, take(BYTES));
     }
+    auto merged = R::template merge<T>(permute(low, high, orders[0]), permute(low, high, orders[1]));
+    for (ptrdiff_t i = 2; i < width; i++) merged = R::template merge<T>(merged, permute(low, high, orders[i]));
     return merged;
 }
 
-// `rows` has one layer. `strip` has room for a row of cells, and `bins` for a row of bins.
+// Writes at least the first `count` results, and at most all lanes.
 template <class R>
-void pool_tiling(char* to, const Rows* source, const Tiling* tiling, const Divisor* divisor, char* strip,
-                 char* bins) {
-    using Partial = typename R::Partial;
+INLINE void write_tiles(char* to, Vector<Tiled<R>> merged, ptrdiff_t count, const Divisor* divisor) {
     using Work = typename R::Work;
     using Out = typename R::Out;
-    constexpr ptrdiff_t N = LANES<Partial>, L = LANES<Work>, CELL = sizeof(typename R::Cell), SIZE = sizeof(Partial);
-    const Rows rows = *source;
-    const ptrdiff_t width = tiling->width, pixel = tiling->pixel_cells * SIZE, count = rows.width / width;
-    const ptrdiff_t readable = (rows.end - rows.first - furthest(rows.count, rows.stride)) / CELL;
-
-    ptrdiff_t at = 0;
-    for (; at < rows.width && at + N <= readable; at += N)
-        put(strip + at * SIZE, merge_down<R, false>(rows, rows.first + at * CELL));
-    for (; at < rows.width; at += N) put(strip + at * SIZE, merge_down<R, true>(rows, rows.first + at * CELL));
-    put(strip + at * SIZE, Vector<Partial>{});  // or what it held might overflow in unused lanes
-
-    // Every pixel is merged with those after it, which costs less than picking the wanted ones first.
-    for (char* cells = strip; cells < strip + rows.width * SIZE; cells += N * SIZE) {
-        auto merged = load<Vector<Partial>>(cells);
-        for (ptrdiff_t i = 1; i < width; i++)
-            merged = R::template merge<Partial>(merged, load<Vector<Partial>>(cells + i * pixel));
-        put(cells, merged);
-    }
-    keep_first_pixels(bins, strip, count * SIZE, *tiling);
-
-    if constexpr (R::IDEMPOTENT && same<Partial, Out>) {
-        memcpy(to, bins, count * SIZE);
+    if constexpr (R::IDEMPOTENT && std::is_integral_v<Out>) {
+        put(to, narrow<Tiled<R>, Out, LANES<Tiled<R>>>(merged));
     } else {
-        const Divisor by = divisor ? *divisor : Divisor{};
-        for (at = 0; at < count; at += L) {
-            Slot<R> slot = R::widen(load<Vector<Partial, L>>(bins + at * SIZE));
+        widen_each<R>(merged, [&](int i, Slot<R> slot) {
+            if (i && i * LANES<Work> >= count) return;
             if constexpr (R::CAN_DIVIDE) {
-                if (divisor) slot = divide<R, Out>(slot, by);
+                if (divisor) slot = divide<R, Out>(slot, *divisor);
             }
-            const auto values = narrow<Work, Out, L>(slot);
-            if (at + L <= count) put(to + at * sizeof(Out), values);
-            else put(strip, values), memcpy(to + at * sizeof(Out), strip, (count - at) * sizeof(Out));
-        }
+            put(to + i * LANES<Work> * sizeof(Out), narrow<Work, Out, LANES<Work>>(slot));
+        });
+    }
+}
+
+// `source` has one layer.
+template <class R>
+void pool_tiling(char* to, const Rows* source, const Tiling* bins, const Divisor* rows_divisor) {
+    using T = Tiled<R>;
+    constexpr ptrdiff_t N = LANES<T>, CELL = sizeof(typename R::Cell), OUT = sizeof(typename R::Out);
+    const Rows rows = *source;
+    const Tiling tiling = *bins;
+    const Divisor own = rows_divisor ? *rows_divisor : Divisor{}, *divisor = rows_divisor ? &own : nullptr;
+    auto order = convert<uint8_t, Lane<T>, N>(load<Vector<uint8_t, N>>(bins->order));
+    decltype(prepare_order(order)) orders[MAX_TILING_WIDTH];
+    UNROLL for (int i = 0; i < MAX_TILING_WIDTH; i++) orders[i] = prepare_order(order + Lane<T>(i * tiling.pixel_cells));
+
+    const ptrdiff_t step = tiling.results * tiling.width * CELL;
+    const ptrdiff_t spare = furthest(rows.count, rows.stride) + 2 * N * CELL;
+    const char* from = rows.first;
+    ptrdiff_t left = rows.width / tiling.width;
+    for (; left >= N && rows.end - from >= spare; left -= tiling.results, to += tiling.results * OUT, from += step)
+        write_tiles<R>(to, merge_tiles<R, false>(rows, from, tiling.width, orders), tiling.results, divisor);
+    for (ptrdiff_t done = 0; done < left; done += tiling.results, advance(from, step)) {
+        char last[N * OUT];
+        write_tiles<R>(last, merge_tiles<R, true>(rows, from, tiling.width, orders), tiling.results, divisor);
+        memcpy(to + done * OUT, last, (left - done < tiling.results ? left - done : tiling.results) * OUT);
     }
 }
 #endif

@@ -45,6 +45,7 @@ inline Lanes<uint16_t, 32> to_half(__m512 floats) {
 #define _mm512_cvtepi32_epi64 plain::widen<int32_t, int64_t>
 #define _mm512_cvtepi32_pd plain::widen<int32_t, double>
 #define _mm512_cvtps_pd plain::widen<float, double>
+#define _mm512_permutex2var_epi16(a, order, b) plain::permute<int16_t>(a, order, b)
 #define _mm512_permutex2var_epi32(a, order, b) plain::permute<int32_t>(a, order, b)
 #define _mm512_permutex2var_epi64(a, order, b) plain::permute<int64_t>(a, order, b)
 #define _mm512_cvtph_ps plain::from_half

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 cdef extern from "loops.h" namespace "sppool" nogil:
-    const Py_ssize_t MAX_FOLDED_ROWS, INTO_STRIP
+    const Py_ssize_t MAX_FOLDED_ROWS, INTO_STRIP, MAX_TILING_WIDTH
 
     ctypedef struct Ranking:
         pass
@@ -55,8 +55,8 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         Py_ssize_t count
 
     ctypedef struct Tiling:
-        Py_ssize_t width, pixel_cells, kept_bytes
-        uint8_t order[16]
+        Py_ssize_t width, pixel_cells, results
+        uint8_t order[32]
 
     ctypedef struct Strips:
         char* first
@@ -70,7 +70,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         int32_t bins, uniform
 
     ctypedef struct Loops:
-        Py_ssize_t lanes, slot_bytes, folded_lanes, most_rows
+        Py_ssize_t lanes, slot_bytes, folded_lanes, tiled_lanes, most_rows
         bint paired, idempotent, divides, holds_nan, plain, quick
         int most_permutes
         double most_cells, most_depth
@@ -84,8 +84,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*merge_columns)(char*, const char*, Py_ssize_t, const Py_ssize_t*,
                               Py_ssize_t) noexcept nogil
         void (*merge_pairs)(char*, const char*, const char*, Py_ssize_t) noexcept nogil
-        void (*pool_tiling)(char*, const Rows*, const Tiling*, const Divisor*, char*,
-                            char*) noexcept nogil
+        void (*pool_tiling)(char*, const Rows*, const Tiling*, const Divisor*) noexcept nogil
         void (*pool_pixels)(char*, const Rows*, const Extent*, Py_ssize_t) noexcept nogil
         void (*merge_taps)(char*, const char*, const Taps*, const Taps*, bint) noexcept nogil
         void (*spread_taps)(char*, const char*, const Taps*, const Taps*) noexcept nogil

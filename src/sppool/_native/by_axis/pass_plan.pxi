@@ -5,8 +5,8 @@ from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
 
 from sppool._native.arrays.bins cimport Grid, total_width, widest, width_of
-from sppool._native.arrays.loops cimport (MAX_FOLDED_ROWS, Extent, Loops, RangeVector, Tiling,
-                                          ceil_div, partial_bytes)
+from sppool._native.arrays.loops cimport (MAX_FOLDED_ROWS, MAX_TILING_WIDTH, Extent, Loops,
+                                          RangeVector, Tiling, ceil_div, partial_bytes)
 from sppool._native.arrays.maps cimport Span, staging_bytes, strip_pitch
 
 cdef enum:
@@ -17,7 +17,6 @@ cdef enum:
     LEAST_SPAN = 64          # pixels; a multiple of any number of lanes
     MAX_WRAP = 256
     MAX_ROWS_AT_ONCE = 16
-    MAX_TILING_WIDTH = 4
     OVERRUN_SLOTS = 32       # that the loops may read past a strip, besides a vector of pixels
 
 
@@ -195,23 +194,22 @@ cdef void find_tiling(Pass* pass_, const Source* source) noexcept:
     cdef const Extent* bins = grid.extents[2]
     cdef Tiling* tiling = &pass_.tiling
     cdef Py_ssize_t i, width = width_of(bins[0])
-    cdef Py_ssize_t pixel_bytes = source.pixel_cells * m.loops.slot_bytes // m.loops.folded_lanes
+    cdef Py_ssize_t cells = source.pixel_cells
     tiling.width = 0
     if not m.loops.pool_tiling or m.refolds or m.staged or pass_.level == PIECES:
         return
-    if (not 2 <= width <= MAX_TILING_WIDTH or pixel_bytes > <Py_ssize_t>sizeof(tiling.order)
-            or source.pixel_cells != source.block_planes
+    if (not 2 <= width <= MAX_TILING_WIDTH or width * cells > 2 * m.loops.tiled_lanes
+            or cells != source.block_planes
             or widest(grid.extents[0], grid.counts[0]) > 1
             or widest(grid.extents[1], grid.counts[1]) * width > MAX_FOLDED_ROWS):
         return
     for i in range(1, grid.counts[2]):
         if bins[i].start != bins[i - 1].stop or width_of(bins[i]) != width:
             return
-    tiling.width, tiling.pixel_cells = width, source.pixel_cells
-    tiling.kept_bytes = pixel_bytes * (
-        (sizeof(tiling.order) - pixel_bytes) // (width * pixel_bytes) + 1)
-    for i in range(tiling.kept_bytes):
-        tiling.order[i] = i // pixel_bytes * width * pixel_bytes + i % pixel_bytes
+    tiling.width, tiling.pixel_cells = width, cells
+    tiling.results = 2 * m.loops.tiled_lanes // (width * cells) * cells
+    for i in range(<Py_ssize_t>sizeof(tiling.order)):
+        tiling.order[i] = i // cells * width * cells + i % cells if i < tiling.results else 0
 
 
 cdef int plan_pass(Pass* pass_, const Source* source) except -1:

@@ -167,7 +167,6 @@ cdef void pool_tiling(const Visit* visit, const Patch* patch) noexcept nogil:
     """All steps at once, a row of bins at a time."""
     cdef const Map* m = &visit.source.map
     cdef const Grid* grid = &visit.pass_.in_map
-    cdef const Scratch* layout = &visit.pass_.scratch
     cdef const char* first = (visit.data + grid.extents[0][patch.layer].start * m.strides[0]
                               + patch.span.start * m.strides[2])
     cdef Py_ssize_t row, first_bin
@@ -184,9 +183,7 @@ cdef void pool_tiling(const Visit* visit, const Patch* patch) noexcept nogil:
         first_bin = (patch.layer * grid.bin_strides[0] + row * grid.bin_strides[1]
                      + patch.span.first * grid.bin_strides[2])
         m.loops.pool_tiling(visit.place.first + first_bin * visit.place.bin_stride, &rows,
-                            &visit.pass_.tiling, &divisor if m.loops.divides else NULL,
-                            visit.scratch + layout.folded.offset,
-                            visit.scratch + layout.pooled.offset)
+                            &visit.pass_.tiling, &divisor if m.loops.divides else NULL)
 
 
 cdef inline void count_patches(const Pass* pass_, Py_ssize_t* counts) noexcept nogil:
