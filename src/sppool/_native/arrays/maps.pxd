@@ -15,6 +15,7 @@ cdef enum:
     WIDEST_VECTOR = 64       # bytes
     LEAST_PREFETCH = 8 << 10  # bytes that hide the wait for memory
     NEAR_PREFETCH = 512       # and for a cache
+    LAST_CACHE = 8 << 20      # as much of it as a call can count on
     BYTES_PER_FOLD = 16 << 10
 
 
@@ -35,6 +36,7 @@ cdef struct Map:
     # Cells that a vector cannot load are first copied, a few rows at a time.
     bint staged, swapped
     Py_ssize_t cell_stride
+    bint is_cached  # it may well be, since all the arrays of the call are so small
     bint refolds  # its cells are partial results
 
 

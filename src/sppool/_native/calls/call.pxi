@@ -5,7 +5,7 @@ from cpython.ref cimport Py_INCREF
 
 from sppool._native.arrays.loops cimport (ARGMAX, MIXED, PRECISE, QUICK, TOTALS, WIDE_ARGMAX,
                                           Extent, find_loops)
-from sppool._native.arrays.maps cimport Result, describe, describe_result, length_of
+from sppool._native.arrays.maps cimport LAST_CACHE, Result, describe, describe_result, length_of
 from sppool._native.threads cimport Queue, new_queue
 
 cnp.import_array()
@@ -85,6 +85,9 @@ cdef class Call:
         cdef Result result
         cdef Plan plan
         cdef Map m
+        cdef double all_bytes = 0
+        for x in arrays:
+            all_bytes += cnp.PyArray_NBYTES(x)
         for index in range(len(arrays)):
             x = arrays[index]
             loops = self.loops_for(purpose, x, QUICK if quick else PRECISE)
@@ -102,6 +105,7 @@ cdef class Call:
                     m = describe(self.pooling, x, self.loops_for(purpose, x, MIXED),
                                  sample if crop else -1, crop)
                     plan = find_plan(self.pooling, &m, self.axes, purpose)
+                m.is_cached &= all_bytes <= LAST_CACHE
                 was_quick |= m.loops.quick
                 result = describe_result(self.pooling, &m, array_of_bins, first_sample)
                 if purpose == ADDING_UP and cnp.PyArray_DIM(array_of_bins, 0) == 2:

@@ -145,7 +145,7 @@ cdef class DirectJob(BlockJob):
             count = min(grid.counts[2] - column, last - first)
             pixels.first = source + grid.extents[1][row].start * pixels.layer_stride
             pixels.layers = width_of(grid.extents[1][row])
-            if recipe.source == FROM_MAP and not is_cached(m):
+            if recipe.source == FROM_MAP and not m.is_cached:
                 pixels.prefetch_offset = prefetch_offset_of(&pixels, grid.extents[2][column])
             m.loops.pool_pixels(place.first + (row * grid.bin_strides[1] + column) * pixel_bytes,
                                 &pixels, grid.extents[2] + column, count)

@@ -4,19 +4,13 @@
 from libc.string cimport memset
 
 from sppool._native.arrays.loops cimport Planes, Rows, partial_bytes
-from sppool._native.arrays.maps cimport (LEAST_PREFETCH, NEAR_PREFETCH, Block, fold_rows,
-                                         fold_span, rows_of, stage, staging_bytes, strip_pitch)
+from sppool._native.arrays.maps cimport (LAST_CACHE, LEAST_PREFETCH, NEAR_PREFETCH, Block,
+                                         fold_rows, fold_span, rows_of, stage, staging_bytes,
+                                         strip_pitch)
 
 cdef enum:
-    CACHED_BYTES = 1 << 18  # prefetching an array smaller than this only costs
-    LAST_CACHE = 8 << 20    # as much of it as a caller can count on
     SEQUENCES_AT_ONCE = 16
     MAX_STRIP_BYTES = 128 << 10
-
-
-cdef inline bint is_cached(const Map* m) noexcept nogil:
-    """Whether the array is so small that it may well be."""
-    return m.end - m.origin <= LAST_CACHE
 
 
 cdef inline const char* first_cell(const Map* m, LanePlan plan, const Block* block) noexcept nogil:
@@ -46,7 +40,7 @@ cdef void walk_bands(const Map* m, LanePlan plan, const Block* block, char* slot
             rows.end = stage(m, &rows, staging + plane * planes.stride).end
         rows.first, rows.stride = staging, width * m.itemsize
         rows.layer_stride = height * rows.stride
-    elif m.end - m.data > CACHED_BYTES:
+    elif not m.is_cached:
         rows.prefetch_offset = max(m.loops.lanes * m.plane_stride, LEAST_PREFETCH)
 
     for z in range(pieces_along(cuts, 0)):
@@ -92,7 +86,7 @@ cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slo
         locate_band(cuts, band, &layers, &rows)
         before = band * per_band
         # Main memory is quickest a row after another. From a cache, fewer folds are.
-        pixels.layers = width_of(rows) if is_cached(m) else 1
+        pixels.layers = width_of(rows) if m.end - m.origin <= LAST_CACHE else 1
         for z in range(layers.start, layers.stop):
             y = rows.start
             while y < rows.stop:
@@ -101,9 +95,9 @@ cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slo
                                     + cuts.along[2][x] * m.strides[2])
                     pixels.count = width_of(piece_at(cuts, 2, x))
                     pixels.prefetch_offset = pixels.count * m.strides[2]
-                    if not is_cached(m):
+                    if pixels.layers == 1 and not m.is_cached:
                         pixels.prefetch_offset = max(pixels.prefetch_offset, LEAST_PREFETCH)
-                    elif m.strides[2] >= 2 * NEAR_PREFETCH:
+                    elif m.is_cached and m.strides[2] >= 2 * NEAR_PREFETCH:
                         pixels.prefetch_offset = NEAR_PREFETCH
                     fold_rows(m, slots + (before + x) * m.loops.slot_bytes, plan.program.pitch,
                               &pixels, z == layers.start and y == rows.start, staging)
