@@ -46,8 +46,7 @@ def prepare(
             return known, [x]
     pyramid = get_pyramid(levels, layout, reduce, scheme, order)
     call, arrays = prepare_for(pyramid, x, sizes, mask, layout_named=layout is not None, view=view)
-    # One sample has few possible masks, but a batch's mask hardly ever comes again.
-    if key and not call.is_list and (call.crops is None or len(call.crops) == 1):
+    if key and not call.is_list:
         nbytes = sum([axis.nbytes for laid in call.axes for axis in laid.values()])
         _native.remember(key, call, 1024 + nbytes + (0 if mask is None else mask.nbytes))
     return call, arrays

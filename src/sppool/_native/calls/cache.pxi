@@ -52,9 +52,11 @@ cdef Py_ssize_t pack_levels(cnp.npy_intp* numbers, Py_ssize_t count, levels, int
 
 
 cdef tuple key_of_mask(mask):
-    """None unless it is a small array of numbers."""
+    """None unless it is a small array of numbers, for one sample: a batch's hardly comes again."""
     if not (cnp.PyArray_CheckExact(mask) and cnp.PyArray_ISNUMBER(mask)
             and cnp.PyArray_NBYTES(mask) <= MAX_KEY_MASK_BYTES):
+        return None
+    if cnp.PyArray_NDIM(mask) > 1 and cnp.PyArray_DIM(mask, 0) > 1:
         return None
     return mask.tobytes(), mask.shape, (<cnp.ndarray>mask).descr
 
