@@ -17,12 +17,14 @@ cdef enum:
     TERMS_PER_SOURCE_BIN = 3
     TERMS_PER_WANTED_BIN = 4
 
+cdef Step NO_STEP  # all zeros
+
 
 @cython.final
 cdef class Program:
     """Slot 0 stands for no source. The walk's slots follow it, and then the results of the steps.
 
-    A slot is named by its offset in bytes, so the next free one is always `pitch`.
+    A slot is named by its offset in bytes.
     """
 
     cdef vector[Step] steps
@@ -98,7 +100,7 @@ cdef class ProgramWriter:
     cdef const Loops* loops
     cdef vector[BuiltGrid] built
     cdef BuiltGrid best_source
-    cdef vector[uint32_t] slots, terms
+    cdef vector[uint32_t] slots, terms  # which count slots, and not bytes
     cdef vector[int] depths     # of each slot
     cdef vector[Extent] covers  # from count_terms: one for each wanted bin of each axis
     cdef StepsBySources unbatched
@@ -106,12 +108,15 @@ cdef class ProgramWriter:
     cdef int start_from(self, const Grid* filled) except -1:
         """The walk leaves a slot for each bin of `filled`, row-major."""
         cdef Py_ssize_t i, count = count_bins(filled)
-        self.slots.reserve(2 * count + self.program.bin_slots.size())
+        cdef Py_ssize_t likely_slots = 2 * (count + self.program.bin_slots.size())
+        self.slots.reserve(likely_slots)
+        self.depths.reserve(likely_slots)
+        self.program.steps.reserve(likely_slots // 2)
+        self.slots.resize(count)
         for i in range(count):
-            self.slots.push_back((1 + i) * self.loops.slot_bytes)
+            self.slots[i] = 1 + i
         self.built.push_back(BuiltGrid(filled[0], 0))
         self.depths.resize(1 + count)
-        self.program.pitch = (1 + count) * self.loops.slot_bytes
         return 0
 
     cdef double count_terms(self, const Grid* wanted, const Grid* source) except? -1:
@@ -205,21 +210,20 @@ cdef class ProgramWriter:
 
         Each step's result joins the end of the list. That makes a tree, in which sums round least.
         """
-        cdef Step step
         cdef Py_ssize_t source, sources, taken = 0
-        cdef uint32_t slot_bytes = self.loops.slot_bytes
+        cdef uint32_t term, slot_bytes = self.loops.slot_bytes
+        cdef Step* step
         cdef int depth
         while self.terms.size() - taken > 1:
             sources, depth = min(<Py_ssize_t>self.terms.size() - taken, MAX_SOURCES), 0
-            step.sources = [0, 0, 0, 0]
+            self.unbatched.steps[sources].push_back(NO_STEP)
+            step = &self.unbatched.steps[sources].back()
             for source in range(sources):
-                step.sources[source] = self.terms[taken + source]
-                depth = max(depth, self.depths[step.sources[source] // slot_bytes])
+                term = self.terms[taken + source]
+                step.sources[source], depth = term * slot_bytes, max(depth, self.depths[term])
             taken += sources
-            step.to = self.program.pitch
-            self.program.pitch += slot_bytes
-            self.unbatched.steps[sources].push_back(step)
-            self.terms.push_back(step.to)
+            step.to = self.depths.size() * slot_bytes
+            self.terms.push_back(self.depths.size())
             self.depths.push_back(depth + (2 if sources > 2 else 1))
             self.program.depth = max(self.program.depth, self.depths.back())
         return self.terms.back()
@@ -247,7 +251,7 @@ cdef class ProgramWriter:
                 for x in range(grid.counts[2]):
                     index = (first_bin + z * grid.bin_strides[0] + y * grid.bin_strides[1]
                              + x * grid.bin_strides[2])
-                    self.program.bin_slots[index] = self.slots[slot]
+                    self.program.bin_slots[index] = self.slots[slot] * self.loops.slot_bytes
                     if self.loops.divides:
                         self.program.divisors[index] = divisor_of(grid, z, y, x)
                     slot += 1
@@ -274,5 +278,5 @@ cdef Program write_program(Pooling pooling, Edges edges, const Loops* loops, con
         index = pooling.finest_first[rank]
         writer.add_level(&edges.levels[index], pooling.levels[index].first_bin)
     program.batches.push_back(StepBatch(0, 0))
-    program.pitch += SPARE_SLOTS * loops.slot_bytes
+    program.pitch = (writer.depths.size() + SPARE_SLOTS) * loops.slot_bytes
     return program
