@@ -13,7 +13,7 @@ from sppool._arguments import checks
 from sppool._arguments.checks import Grid
 from sppool._arguments.layout import get_layout
 from sppool._reductions import REDUCTIONS, Reduce
-from sppool._schemes import Scheme, counts_padding
+from sppool._schemes import TOTAL_SCHEMES, Scheme, counts_padding, ruler_fields
 
 Order: TypeAlias = Literal["level", "channel", "bin"]
 ORDERS: tuple[Order, ...] = get_args(Order)
@@ -81,10 +81,12 @@ class Pyramid:
         if callable(self.scheme):
             edges = [_geometry.custom_edges(size, bins, self.scheme) for bins in counts]
             return listed_axis(size, edges)
-        rulers = [_geometry.checked_ruler(size, bins, self.scheme) for bins in counts]
-        padded = counts_padding(self.scheme)
-        overlaps = [(ruler.length + 2 * ruler.divisor) // ruler.step + 1 for ruler in rulers]
-        return _native.Axis(size, rulers, [ruler.length * padded for ruler in rulers], overlaps)
+        scheme = self.scheme
+        if not size or scheme not in TOTAL_SCHEMES:
+            for bins in counts:
+                _geometry.checked_ruler(size, bins, scheme)
+        rulers = [ruler_fields(size, bins, size // bins, scheme) for bins in counts]
+        return _native.Axis(size, rulers, counts_padding(scheme))
 
     def most_bins_per_cell(self, axes: list[dict[int, _native.Axis]]) -> int:
         """A bound, over all levels and all these sizes."""
@@ -129,9 +131,9 @@ def join_levels(levels: list[Any], order: Order, concatenate: Callable[[Any, int
 def listed_axis(size: int, edges: Sequence[Any]) -> _native.Axis:
     """From the (start, stop) pairs of each level."""
     levels = [np.asarray(level, np.int64) for level in edges]
-    return _native.Axis(
-        size, [level.tobytes() for level in levels], [0] * len(levels), list(map(_overlap, levels))
-    )
+    axis = _native.Axis(size, [level.tobytes() for level in levels], False)
+    axis.listed_overlaps = list(map(_overlap, levels))
+    return axis
 
 
 def _overlap(edges: checks.Array) -> int:

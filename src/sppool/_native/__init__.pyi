@@ -27,13 +27,8 @@ class Pooling:
 class Axis:
     nbytes: int
     overlaps: Sequence[int]
-    def __init__(
-        self,
-        size: int,
-        levels: Sequence[tuple[int, ...] | bytes],
-        kernels: Sequence[int],
-        overlaps: Sequence[int],
-    ) -> None: ...
+    listed_overlaps: list[int]
+    def __init__(self, size: int, levels: list[Any], counts_padding: bool) -> None: ...
 
 class Call:
     pyramid: Pyramid

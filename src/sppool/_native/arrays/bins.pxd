@@ -53,9 +53,9 @@ cdef class Pooling:
 cdef class Axis:
     cdef vector[Ruler] rulers
     cdef vector[Extent] extents  # those of a custom scheme, which has no rulers
-    cdef vector[int64_t] kernels
+    cdef public list listed_overlaps  # and its `overlaps`
     cdef int64_t size
-    cdef readonly object overlaps  # for each level, at most how many bins hold one cell
+    cdef bint counts_padding
 
 
 # The bins of every level over one map. It owns the extents that its grids point to.

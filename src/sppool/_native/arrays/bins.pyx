@@ -29,13 +29,13 @@ cdef class Pooling:
 
 @cython.final
 cdef class Axis:
-    def __init__(self, int64_t size, levels, kernels, overlaps):
-        """Each level is a ruler, or the bytes of (start, stop) pairs of int64."""
+    def __init__(self, int64_t size, list levels, bint counts_padding):
+        """Each level is the fields of a ruler, or the bytes of (start, stop) pairs of int64."""
         cdef Ruler ruler
         cdef Py_ssize_t first
-        self.size, self.overlaps = size, overlaps
-        for level, kernel in zip(levels, kernels):
-            self.kernels.push_back(kernel)
+        self.size, self.counts_padding = size, counts_padding
+        self.rulers.reserve(len(levels))
+        for level in levels:
             if type(level) is bytes:
                 first = self.extents.size()
                 self.extents.resize(first + len(level) // sizeof(Extent))
@@ -43,6 +43,12 @@ cdef class Axis:
             else:
                 ruler.step, ruler.length, ruler.divisor, ruler.padding = level
                 self.rulers.push_back(ruler)
+
+    @property
+    def overlaps(self):
+        """For each level, at most how many bins hold one cell."""
+        return self.listed_overlaps or [(ruler.length + 2 * ruler.divisor) // ruler.step + 1
+                                        for ruler in self.rulers]
 
     @property
     def nbytes(self):
@@ -108,7 +114,7 @@ cdef Edges lay_edges(Pooling pooling, tuple axes):
                    axis.extents.size() * sizeof(Extent))
         for level in range(<Py_ssize_t>axis.rulers.size()):
             grid = &edges.levels[level]
-            grid.kernels[index] = axis.kernels[level]
+            grid.kernels[index] = axis.rulers[level].length if axis.counts_padding else 0
             lay_ruler(<Extent*>grid.extents[index], grid.counts[index], axis.rulers[level], 0,
                       axis.size)
         index += 1
