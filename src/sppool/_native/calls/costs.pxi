@@ -35,7 +35,7 @@ cdef struct Effort:
 # Nanoseconds for each. bench/fit_costs.py measures them.
 cdef Effort NANOSECONDS = Effort(
     bytes_read=0.0085, staged_cells=0.05, gathered_vectors=0.19, distant_vectors=0.1,
-    folded_vectors=0.16, folds=20, sequences=1.8, sequence_vectors=0.07, transposed_slots=0.15,
+    folded_vectors=0.16, folds=20, sequences=1.5, sequence_vectors=0.06, transposed_slots=0.15,
     merged_slots=0.29, stored_slots=0.7, lone_planes=1.6, patches=13, strip_vectors=0.25,
     narrow_bins=0.34, wide_bins=1.1)
 cdef double NANOSECONDS_TO_PLAN_A_SLOT = 12
