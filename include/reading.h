@@ -107,7 +107,8 @@ void fold(char* to, ptrdiff_t pitch, const Rows* source, bool fresh) {
     bool near_end = last_row + vectors * N * CELL > rows.end - rows.first;
 
     ptrdiff_t fetches = vectors / 4 * ((4 * N * CELL + 63) / 64) + (vectors % 4 * N * CELL + 63) / 64;
-    Prefetcher prefetcher(rows.first, rows.prefetch_offset, rows.layers == 1 ? rows.stride : 0, fetches, 64);
+    bool may_run_straight = rows.layers == 1 && rows.prefetch_offset != NEAR_PREFETCH;
+    Prefetcher prefetcher(rows.first, rows.prefetch_offset, may_run_straight ? rows.stride : 0, fetches, 64);
 
     for (vectors -= near_end; vectors >= 4; vectors -= 4, column += 4 * N)
         fold_vectors<R, 4, false>(to, pitch, rows, column, fresh, prefetcher);

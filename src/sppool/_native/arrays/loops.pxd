@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 cdef extern from "loops.h" namespace "sppool" nogil:
-    const Py_ssize_t MAX_FOLDED_ROWS, INTO_STRIP, MAX_TILING_WIDTH
+    const Py_ssize_t MAX_FOLDED_ROWS, INTO_STRIP, NEAR_PREFETCH, MAX_TILING_WIDTH
 
     ctypedef struct Ranking:
         pass

@@ -14,7 +14,6 @@ cdef enum Memory:  # what adjacent cells are
 cdef enum:
     WIDEST_VECTOR = 64       # bytes
     LEAST_PREFETCH = 8 << 10  # bytes that hide the wait for memory
-    NEAR_PREFETCH = 512       # and for a cache
     LAST_CACHE = 8 << 20      # as much of it as a call can count on
     BYTES_PER_FOLD = 16 << 10
 
@@ -90,6 +89,11 @@ cdef inline Py_ssize_t staging_bytes(const Map* m, Py_ssize_t cells) noexcept no
 cdef inline Py_ssize_t strip_pitch(const Map* m, Py_ssize_t cells) noexcept nogil:
     """An odd number of slots keeps strips from colliding in the cache."""
     return ((cells + m.loops.lanes - 1) // m.loops.lanes | 1) * m.loops.slot_bytes
+
+
+cdef inline bint fits_cache(const Map* m) noexcept nogil:
+    """Of this array alone, so that others in its list cannot change the order of a sum."""
+    return m.end - m.origin <= LAST_CACHE
 
 
 cdef inline bint is_dense(const Map* m) noexcept nogil:

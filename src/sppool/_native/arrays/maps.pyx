@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from sppool._native.arrays.bins cimport width_of
-from sppool._native.arrays.loops cimport INTO_STRIP, ceil_div, partial_bytes
+from sppool._native.arrays.loops cimport INTO_STRIP, NEAR_PREFETCH, ceil_div, partial_bytes
 
 cnp.import_array()
 
@@ -96,7 +96,7 @@ cdef Map describe(Pooling pooling, cnp.ndarray x, const Loops* loops, Py_ssize_t
         if shape[axis] > 1:
             strides[axis] = cnp.PyArray_STRIDE(x, axis_of(pooling, x, axis))
             m.end += (shape[axis] - 1) * max(strides[axis], 0)
-    m.is_cached = m.end - m.origin <= LAST_CACHE
+    m.is_cached = fits_cache(&m)
     m.data = m.origin + max(sample, 0) * strides[0]
     m.outer, m.outer_stride = shape[0] if sample < 0 else 1, strides[0]
     m.planes, m.plane_stride = shape[1], strides[1]
@@ -157,7 +157,7 @@ cdef inline Py_ssize_t rows_per_fold(const Map* m, const Rows* rows) noexcept no
         return min(max(most_bytes // row_bytes, 1), m.loops.most_rows)
     # Narrow cells are widened after each fold, so theirs are longer.
     cdef Py_ssize_t least = 2 * partial_bytes(m.loops) // m.itemsize
-    if m.memory == CHANNELS_LAST:
+    if m.memory == CHANNELS_LAST and fits_cache(m):
         least = LEAST_PIXELS_PER_FOLD
     cdef Py_ssize_t most = max(most_bytes // row_bytes, least)
     return min(count if count < 2 * most else most, m.loops.most_rows)

@@ -3,10 +3,9 @@
 
 from libc.string cimport memset
 
-from sppool._native.arrays.loops cimport Planes, Rows, partial_bytes
-from sppool._native.arrays.maps cimport (LAST_CACHE, LEAST_PREFETCH, NEAR_PREFETCH, Block,
-                                         fold_rows, fold_span, rows_of, stage, staging_bytes,
-                                         strip_pitch)
+from sppool._native.arrays.loops cimport NEAR_PREFETCH, Planes, Rows, partial_bytes
+from sppool._native.arrays.maps cimport (LEAST_PREFETCH, Block, fits_cache, fold_rows, fold_span,
+                                         rows_of, stage, staging_bytes, strip_pitch)
 
 cdef enum:
     SEQUENCES_AT_ONCE = 16
@@ -74,34 +73,44 @@ cdef void walk_sequences(const Map* m, LanePlan plan, const Block* block, char* 
         slots += plan.program.pitch
 
 
+cdef inline void fold_pixels(const Map* m, const char* first, Py_ssize_t channels,
+                             Py_ssize_t height, Py_ssize_t width, char* slots, Py_ssize_t pitch,
+                             bint fresh, char* staging) noexcept nogil:
+    """Fold a rectangle of pixels, as if each were a row of channels."""
+    if width * m.strides[2] == m.strides[1]:  # one long row divides more evenly into folds
+        height, width = 1, height * width
+    cdef Rows pixels = rows_of(m, first, channels, width, m.strides[2])
+    pixels.layers, pixels.layer_stride = height, m.strides[1]
+    pixels.prefetch_offset = width * m.strides[2]  # the next piece
+    if m.is_cached and m.strides[2] >= 2 * NEAR_PREFETCH:
+        pixels.prefetch_offset = NEAR_PREFETCH
+    elif height == 1:
+        pixels.prefetch_offset = max(pixels.prefetch_offset, LEAST_PREFETCH)
+    fold_rows(m, slots, pitch, &pixels, fresh, staging)
+
+
 cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slots,
                       Py_ssize_t first, Py_ssize_t last, char* staging) noexcept nogil:
-    """Fold the pixels of each piece, as if each were a row of channels. A part is a piece."""
+    """Fold the pixels of each piece. A part is a piece."""
     cdef const Cuts* cuts = &plan.cuts
-    cdef Py_ssize_t band, x, z, y, before, per_band = pieces_along(cuts, 2)
-    cdef Rows pixels = rows_of(m, NULL, block.planes, 0, m.strides[2])
-    cdef Extent layers, rows
-    pixels.layer_stride = m.strides[1]
+    cdef Py_ssize_t band, x, z, y, before, height, per_band = pieces_along(cuts, 2)
+    cdef const char* row
+    cdef Extent layers, rows, columns
     for band in range(first // per_band, ceil_div(last, per_band)):
         locate_band(cuts, band, &layers, &rows)
         before = band * per_band
-        # Main memory is quickest a row after another. From a cache, fewer folds are.
-        pixels.layers = width_of(rows) if m.end - m.origin <= LAST_CACHE else 1
+        # Main memory is quickest in order. From a cache, fewer folds are.
+        height = width_of(rows) if fits_cache(m) or per_band == 1 else 1
         for z in range(layers.start, layers.stop):
             y = rows.start
             while y < rows.stop:
+                row = block.data + z * m.strides[0] + y * m.strides[1]
                 for x in range(max(first - before, 0), min(last - before, per_band)):
-                    pixels.first = (block.data + z * m.strides[0] + y * m.strides[1]
-                                    + cuts.along[2][x] * m.strides[2])
-                    pixels.count = width_of(piece_at(cuts, 2, x))
-                    pixels.prefetch_offset = pixels.count * m.strides[2]
-                    if pixels.layers == 1 and not m.is_cached:
-                        pixels.prefetch_offset = max(pixels.prefetch_offset, LEAST_PREFETCH)
-                    elif m.is_cached and m.strides[2] >= 2 * NEAR_PREFETCH:
-                        pixels.prefetch_offset = NEAR_PREFETCH
-                    fold_rows(m, slots + (before + x) * m.loops.slot_bytes, plan.program.pitch,
-                              &pixels, z == layers.start and y == rows.start, staging)
-                y += pixels.layers
+                    columns = piece_at(cuts, 2, x)
+                    fold_pixels(m, row + columns.start * m.strides[2], block.planes, height,
+                                width_of(columns), slots + (before + x) * m.loops.slot_bytes,
+                                plan.program.pitch, z == layers.start and y == rows.start, staging)
+                y += height
 
 
 # How walk_strips uses its scratch: the strips of some parts, then one part's columns, then staging.
