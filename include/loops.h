@@ -107,7 +107,7 @@ struct Taps {
 // No call of `fold` merges more rows than this, so that narrow integer sums cannot overflow.
 constexpr ptrdiff_t MAX_FOLDED_ROWS = 128;
 
-// A `prefetch_offset` for long rows that are in a cache: just further along each.
+// A `prefetch_offset` that stays within each row, for folds of many long ones.
 constexpr ptrdiff_t NEAR_PREFETCH = 512;
 
 constexpr int MAX_TILING_WIDTH = 4;

@@ -10,7 +10,9 @@ cnp.import_array()
 cdef enum:
     MAX_INTERLEAVED = 32             # cells from one pixel to the next
     BYTES_PER_PLANAR_FOLD = 6 << 10  # less than LEAST_PREFETCH, so that prefetches run on
-    LEAST_PIXELS_PER_FOLD = 16
+    # The CPU itself follows so many long rows at once, and then needs only a near prefetch.
+    ROWS_SIDE_BY_SIDE = 12
+    LONG_ROW_BYTES = 2 << 10
 cdef double FEWER_VECTORS = 0.8  # that repay lanes across the batch
 
 
@@ -157,8 +159,8 @@ cdef inline Py_ssize_t rows_per_fold(const Map* m, const Rows* rows) noexcept no
         return min(max(most_bytes // row_bytes, 1), m.loops.most_rows)
     # Narrow cells are widened after each fold, so theirs are longer.
     cdef Py_ssize_t least = 2 * partial_bytes(m.loops) // m.itemsize
-    if m.memory == CHANNELS_LAST and fits_cache(m):
-        least = LEAST_PIXELS_PER_FOLD
+    if rows.prefetch_offset == NEAR_PREFETCH:
+        least = ROWS_SIDE_BY_SIDE
     cdef Py_ssize_t most = max(most_bytes // row_bytes, least)
     return min(count if count < 2 * most else most, m.loops.most_rows)
 
@@ -216,6 +218,9 @@ cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows,
         cells = rows_of(m, first, width * pixel_cells - unused, height,
                         m.strides[1] if m.sizes[1] > 1 else width * m.strides[2])
         cells.layers, cells.layer_stride = depth, m.strides[0]
-        if depth > 1:
+        if (m.loops.folded_lanes > m.loops.lanes and cells.width * m.itemsize >= LONG_ROW_BYTES
+                and height >= ROWS_SIDE_BY_SIDE):  # it pays, as these are widened after each fold
+            cells.prefetch_offset = NEAR_PREFETCH
+        elif depth > 1:
             cells.prefetch_offset = height * m.strides[1]
         fold_rows(m, strip, INTO_STRIP, &cells, True, staging)

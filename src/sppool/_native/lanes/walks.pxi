@@ -82,7 +82,7 @@ cdef inline void fold_pixels(const Map* m, const char* first, Py_ssize_t channel
     cdef Rows pixels = rows_of(m, first, channels, width, m.strides[2])
     pixels.layers, pixels.layer_stride = height, m.strides[1]
     pixels.prefetch_offset = width * m.strides[2]  # the next piece
-    if m.is_cached and m.strides[2] >= 2 * NEAR_PREFETCH:
+    if fits_cache(m) and m.strides[2] >= 2 * NEAR_PREFETCH:
         pixels.prefetch_offset = NEAR_PREFETCH
     elif height == 1:
         pixels.prefetch_offset = max(pixels.prefetch_offset, LEAST_PREFETCH)
