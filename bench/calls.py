@@ -19,6 +19,7 @@ from peers import PEERS
 from refusals import require
 
 import sppool
+from sppool.sklearn import SpatialPyramidTransformer
 from sppool.torch import RegionPooling, SpatialPyramidPooling
 
 
@@ -193,6 +194,14 @@ class Training(Whole):
         return lambda: (forward(), sppool.spp_backward(self.x, grad, threads=threads, **options))[1]
 
 
+class Transforming(Whole):
+    takes_out = False
+
+    def ours(self, threads):
+        transformer = SpatialPyramidTransformer(**self.case.options, threads=threads).fit(self.x)
+        return lambda: transformer.transform(self.x)
+
+
 class Lazy(Whole):
     """For all contenders, only `compute` is timed."""
 
@@ -262,6 +271,7 @@ CALLS = {
     "spp": Whole,
     "boxes": Boxes,
     "box layer": BoxTraining,
+    "sklearn": Transforming,
     "dask": Lazy,
     "tiles": Tiles,
     "cli": CommandLine,

@@ -269,9 +269,12 @@ def sweep(rng):
     return (draw_case(rng) for _ in range(50))
 
 
-def command_line(rng):
-    for shape in (1, 256, 13, 13), (64, 256, 56, 56):
-        yield Case(shape, call="cli")
+def adapters(rng):
+    """A small and a large input for scikit-learn, Dask and the command line."""
+    for call in "sklearn", "dask", "cli":
+        for samples in 1, log_uniform(rng, 40, 120):
+            sides = [log_uniform(rng, 7, 20) * (1 if samples == 1 else 3) for _ in range(2)]
+            yield Case((samples, log_uniform(rng, 128, 512), *sides), pick_pyramid(rng), call)
 
 
 SUITES = {
@@ -298,6 +301,6 @@ SUITES = {
         out_of_cache,
         training,
         sweep,
-        command_line,
+        adapters,
     ]
 }
