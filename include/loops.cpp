@@ -44,7 +44,8 @@ constexpr Loops make_loops() {
     loops.merge_group = merge_group<Slots>;
     loops.finish_strip = finish_strip<Slots>;
 #if VECTOR_BYTES >= 32
-    if constexpr (!std::is_class_v<typename R::Work>) {
+    // Other wide results are too rare to be worth the time that this takes to compile.
+    if constexpr (!std::is_class_v<typename R::Work> && (sizeof(Tiled<R>) < 8 || same<Cell, double>)) {
         loops.pool_tiling = pool_tiling<R>;
         loops.tiled_lanes = LANES<Tiled<R>>;
     }

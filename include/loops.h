@@ -155,7 +155,7 @@ struct Loops {
     void (*merge_ranges)(const Strips* to, const Strips* from, const Ranges*);
     void (*merge_group)(char* to, const char* from, ptrdiff_t width, const Extent* bins, ptrdiff_t count);
     void (*finish_strip)(char* strip, ptrdiff_t count, const double* widths, double kernel, const Divisor*);
-    // tiling.h; not for pairs, nor without permutes
+    // tiling.h; not for all dtypes, nor without permutes
     void (*pool_tiling)(char* to, const Rows*, const Tiling*, const Divisor*);
     // pixels.h; only for extremes whose partial results are of the result's type
     void (*pool_pixels)(char* to, const Rows*, const Extent* bins, ptrdiff_t count);

@@ -4,13 +4,19 @@
 
 namespace {
 
+// Kept out of line, since hundreds of loops would each have a copy.
+COLD void copy_and_pad(char* to, ptrdiff_t bytes, const char* from, const char* end) {
+    memset(to, 0, bytes);
+    memcpy(to, from, end - from);
+}
+
 // Lanes past a row's end hold junk that nothing uses. Only the array's end needs care.
 template <class R, class To, bool NearEnd>
 INLINE Vector<To> read(const Rows& rows, const char* from) {
     constexpr ptrdiff_t BYTES = LANES<To> * sizeof(typename R::Cell);
     if (NearEnd && rows.end - from < BYTES) {
-        char padded[BYTES] = {};
-        memcpy(padded, from, rows.end - from);
+        char padded[BYTES];
+        copy_and_pad(padded, BYTES, from, rows.end);
         return R::template read<To>(padded, {from - rows.origin, rows.ranking});
     }
     return R::template read<To>(from, {from - rows.origin, rows.ranking});
@@ -112,9 +118,8 @@ void fold(char* to, ptrdiff_t pitch, const Rows* source, bool fresh) {
 
     for (vectors -= near_end; vectors >= 4; vectors -= 4, column += 4 * N)
         fold_vectors<R, 4, false>(to, pitch, rows, column, fresh, prefetcher);
-    if (vectors == 3) fold_vectors<R, 3, false>(to, pitch, rows, column, fresh, prefetcher);
-    if (vectors == 2) fold_vectors<R, 2, false>(to, pitch, rows, column, fresh, prefetcher);
-    if (vectors == 1) fold_vectors<R, 1, false>(to, pitch, rows, column, fresh, prefetcher);
+    if (vectors & 2) fold_vectors<R, 2, false>(to, pitch, rows, column, fresh, prefetcher);
+    if (vectors & 1) fold_vectors<R, 1, false>(to, pitch, rows, column + (vectors - 1) * N, fresh, prefetcher);
     if (near_end) fold_vectors<R, 1, true>(to, pitch, rows, column + vectors * N, fresh, prefetcher);
 }
 

@@ -15,10 +15,12 @@
 #if defined(GNU_EXTENSIONS) && !defined(SPPOOL_QUICK_BUILD)
 #define INLINE inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
+#define COLD __attribute__((noinline, cold))
 #define UNROLL _Pragma("GCC unroll 16")
 #else
 #define INLINE inline
 #define NOINLINE
+#define COLD
 #define UNROLL
 #endif
 
