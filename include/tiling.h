@@ -62,7 +62,8 @@ void pool_tiling(char* to, const Rows* source, const Tiling* bins, const Divisor
     const Divisor own = rows_divisor ? *rows_divisor : Divisor{}, *divisor = rows_divisor ? &own : nullptr;
     auto order = convert<uint8_t, Lane<T>, N>(load<Vector<uint8_t, N>>(bins->order));
     decltype(prepare_order(order)) orders[MAX_TILING_WIDTH];
-    UNROLL for (int i = 0; i < MAX_TILING_WIDTH; i++) orders[i] = prepare_order(order + Lane<T>(i * tiling.pixel_cells));
+    UNROLL for (int i = 0; i < MAX_TILING_WIDTH; i++)
+        orders[i] = prepare_order(order + Lane<T>(i * tiling.pixel_cells));
 
     const ptrdiff_t step = tiling.results * tiling.width * CELL;
     const ptrdiff_t spare = furthest(rows.count, rows.stride) + 2 * N * CELL;

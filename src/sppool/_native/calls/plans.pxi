@@ -29,7 +29,7 @@ cdef Walk choose_walk(Pooling pooling, const Map* m, Edges edges, const Cuts* cu
     cdef double merges = count_merges(edges, cuts)
     cdef bint fits_program = (pooling.bins <= MAX_LANE_BINS and merges <= MAX_LANE_MERGES
                               and count_pieces(cuts) <= MAX_LANE_PIECES)
-    # A program grows with the bins. The first call at a size must not take far longer than the next.
+    # A program grows with the bins. The first call at a size must not take far longer than others.
     cdef double planning = NANOSECONDS_TO_PLAN_A_SLOT * (merges + pooling.bins)
     cdef double cost, least = INFINITY
     cdef Walk walk, best = BY_AXIS
