@@ -346,3 +346,9 @@ def test_a_hundred_thousand_files(cli):
         Path("maps", f"{number:06}.npy").write_bytes(start + np.int32(number).tobytes())
     assert len(cli("pool", "maps", "--levels", "1", "-o", "y.npy").splitlines()) == 3
     assert np.array_equal(np.load("y.npy")[:, 0], np.arange(100_000))
+
+
+def test_advice_on_a_layout_is_typed_as_here(cli):
+    np.save("grey.npy", np.ones((9, 8)))
+    with pytest.raises(SystemExit, match=r"try --layout HW or CL or NL$"):
+        cli("pool", "grey.npy")

@@ -38,6 +38,8 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (32_769,), {4, 2}, np.array([4.0, 2.
         ({"x": X[..., :3], "scheme": "paper"}, 'fewer cells than bins; use scheme="solver"'),
         ({"x": np.ones((2, 28, 30, 3))}, 'layout="NHWC" if it does, or layout="NCHW"'),
         ({"x": [np.ones((30, 30, 1))]}, "x[0]: x has shape (30, 30, 1)"),
+        ({"x": [np.ones((30, 30, 3))]}, 'layout="HWC" if it does, or layout="CHW"'),
+        ({"x": X[..., :3], "reduce": "sum"}, "use fewer bins, so that a sum counts each cell once"),
         ({"levels": [(2.0, True)]}, "levels[0] must be an integer"),
         ({"x": [], "sizes": "junk"}, "sizes is a str"),
         ({"x": X[..., :0], "scheme": "adaptive"}, "axis W of x"),
@@ -53,7 +55,7 @@ BAD_LEVELS += [(1,) * 65, range(1, 10**12), (32_769,), {4, 2}, np.array([4.0, 2.
         ({"x": [[1, 2], [3]]}, "rectangular"),
         ({"x": [X[0], X[0, :2]]}, "x[1] has 2 channels"),
         ({"x": [X[0], X[0].astype("f8")]}, "x[1] is float64"),
-        ({"x": [X[0], X[0, 0]]}, "x[1] has shape"),
+        ({"x": [X[0], X[0, 0]]}, "x[1] has shape (8, 8) and x[0] has (3, 8, 8)"),
         ({"x": [X[0], X[0, :, :0]]}, "x[1]: axis H"),
         ({"x": [X[0], "map"]}, "x[1] is a str"),
         ({"sizes": [8, 8]}, "it needs (2, 2)"),
@@ -152,7 +154,7 @@ def test_pictures_need_a_layout_in_every_call(channels, options):
         lambda **layout: sppool.spp_regions(x, [[0, 0, 0, 1, 1]], **options, **layout),
     ]
     for call in calls:
-        with refused('layout="NHWC"'):
+        with refused('HWC" if it does'):
             call()
         assert call(layout="NHWC").all()
 

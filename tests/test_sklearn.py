@@ -103,6 +103,13 @@ def test_the_advice_on_a_wrong_layout_works():
     assert SpatialPyramidTransformer(layout="NL").fit_transform(X).shape == (5, 7)
 
 
+def test_one_sample_needs_a_list():
+    picture, transformer = np.ones((9, 8, 3)), SpatialPyramidTransformer(layout="HWC")
+    with pytest.raises(ValueError, match=r"pass \[X\]"):
+        transformer.fit(picture)
+    assert transformer.fit_transform([picture]).shape == (1, 63)
+
+
 def test_a_table_must_keep_its_columns_but_an_array_may_have_any_width():
     table = pytest.importorskip("pandas").DataFrame(np.eye(4), columns=list("abcd"))
     pooler = SpatialPyramidTransformer(2, layout="L").fit(table)

@@ -56,9 +56,11 @@ def checked_ruler(size: int, bins: int, name: str) -> Ruler:
     if fault := fault_of(size, bins, name):
         # Another scheme that works here might fail on the next axis or level.
         working = [f'scheme="{total}"' for total in ("solver", "overlap", "adaptive") if size]
+        advice = " or ".join(working) or "a map with cells"
+        if size and name == "partition":
+            advice = f"fewer bins, so that a sum counts each cell once, or else {advice}"
         raise ValueError(
-            f'scheme="{name}" cannot lay {bins} bins over a size of {size}: {fault}; '
-            f"use {' or '.join(working) or 'a map with cells'}"
+            f'scheme="{name}" cannot lay {bins} bins over a size of {size}: {fault}; use {advice}'
         )
     return ruler(size, bins, name)
 

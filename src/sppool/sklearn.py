@@ -71,6 +71,8 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
             ]
         maps = without_labels(X)
         maps = maps if is_dask(maps) else array_or_store(maps, "X", pyramid.reduction)
+        if self.layout and maps.ndim == len(self.layout) < pyramid.layout.rank and maps.ndim > 2:
+            raise ValueError(f"X has shape {maps.shape}, which is one sample; pass [X]")
         pyramid.layout.shape_of(maps.shape, "X", batched=True)
         return maps
 

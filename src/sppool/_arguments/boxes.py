@@ -20,7 +20,8 @@ MAX_SAMPLING_RATIO = 256
 MAX_BOX_BINS = 1 << 24  # of all levels; also the samples along one side
 _CORNERS = {1: "(start, stop)", 2: "(x1, y1, x2, y2)"}
 _RULES = {
-    Fault.BAD_INDEX: "its first column must index one of the {samples} samples of x",
+    Fault.BAD_INDEX: "its first column must index one of the {samples} samples of x, "
+    "and only {corners} may follow",
     Fault.NOT_FINITE: "its corners must be finite",
     Fault.REVERSED: "a box is {corners}, and must not end before it starts",
     Fault.TOO_FAR: "clip it to within 16777216 cells of the map",

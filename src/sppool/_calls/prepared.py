@@ -99,9 +99,10 @@ def check_maps(
 def check_not_pictures(shape: tuple[int, ...], where: str = "") -> None:
     """For a call without a layout: refuse what is likelier to have its channels last."""
     if shape[-1] in CHANNEL_COUNTS and min(shape[-3:-1]) >= LEAST_PICTURE_SIDE:
+        last, first = ("NHWC", "NCHW") if len(shape) == 4 else ("HWC", "CHW")
         raise ValueError(
             f"{where}x has shape {shape}, and its last axis may hold the channels; "
-            'pass layout="NHWC" if it does, or layout="NCHW" if the maps are really so narrow'
+            f'pass layout="{last}" if it does, or layout="{first}" if the maps are really so narrow'
         )
 
 
@@ -144,7 +145,12 @@ def _check_shapes(
     for index, shape in enumerate(given):
         if shape not in shapes:
             name = f"x[{index}]"
-            shapes[shape] = layout.of_item(len(shape)).shape_of(shape, name)
+            own = layout.of_item(len(shape))
+            if index and own.rank != len(shape):  # another layout would not suit the first item
+                raise ValueError(
+                    f"{name} has shape {shape} and x[0] has {given[0]}; give all the same axes"
+                )
+            shapes[shape] = own.shape_of(shape, name)
             check_same_channels(shapes[shape][1], name, shapes[given[0]][1], "x[0]", layout.name)
             if not layout_named:
                 check_not_pictures(shape, f"{name}: ")

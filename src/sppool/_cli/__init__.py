@@ -146,4 +146,5 @@ def main() -> None:
 def one_line(message: str) -> str:
     """Options are named as they are typed here."""
     message = re.sub(r'\b(layout|scheme|reduce)="(\w+)"', r"--\1 \2", message)
+    message = re.sub(r' or "([NCDHWL]+)"', r" or \1", message)
     return f"sppool: {' '.join(message.splitlines())}"

@@ -94,7 +94,9 @@ def _read_header(file: IO[bytes]) -> Header:
         read = formats.read_array_header_1_0 if first_version else formats.read_array_header_2_0
         header = Header(*read(file), file.tell())
     except Exception as error:  # numpy's parser raises several kinds for a damaged header
-        raise ValueError(f"not a whole .npy file of plain numbers ({error})") from error
+        raise ValueError(
+            f"not a whole .npy file of plain numbers, as np.save writes it ({error})"
+        ) from error
     if not is_real(header.dtype) or min(header.shape, default=0) < 0:
         raise ValueError(f"it holds {header.dtype} {header.shape}, not an array of real numbers")
     return header
