@@ -42,9 +42,9 @@ def vector():
 
 def schemes():
     captions = {
-        "solver": "solver: equal windows,\npadded at the ends",
+        "auto": "auto: equal windows,\npadded at the ends",
         "adaptive": "adaptive: even bins,\nrounded outwards",
-        "same": "same: less padding\nbefore than after",
+        "partition": "partition: each cell\nin one bin",
     }
     figure, ax = plt.subplots(figsize=(8, 2.8), layout="constrained")
     for row, scheme in enumerate(captions):
