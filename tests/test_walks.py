@@ -107,6 +107,21 @@ def test_the_direct_walk_with_every_team(shape, levels, scheme, dtype, reduce):
     oracle.assert_pooled(oracle.spp, y, x, **options)
 
 
+@pytest.mark.parametrize("order", ["bin", "level"])
+@pytest.mark.parametrize("levels", [(4, 2, 1), (1,), ((2, 1),)])
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_a_plan_serves_only_the_arrays_that_it_suits(reduce, levels, order):
+    x = awkward.values(np.random.default_rng(0), (2, 64, 12, 10), "f4")
+    views = [disguise(x) for disguise in awkward.DISGUISES.values()]
+    options = {"levels": levels, "reduce": reduce, "order": order}
+    expected = oracle.spp(x, **options)
+    for first in views:
+        with hook.forced():  # which forgets all plans
+            for view in first, *views:
+                y = np.full((2, sppool.output_size(64, levels)), np.nan, "f4")
+                np.testing.assert_allclose(sppool.spp(view, out=y, **options), expected, 1e-5, 1e-6)
+
+
 def test_the_inputs_reach_every_walk():
     assert set().union(*(walks for _, _, walks in INPUTS.values()), ["DIRECT"]) == set(hook.WALKS)
 
