@@ -4,7 +4,7 @@
 
 from libc.math cimport INFINITY
 
-from sppool._native.arrays.bins cimport overlaps_heavily, total_width
+from sppool._native.arrays.bins cimport HEAVY_OVERLAP, total_width
 
 cdef enum:
     FROM_MAP = -1
@@ -29,27 +29,26 @@ cdef bint can_walk_directly(Pooling pooling, const Map* m, Edges edges) noexcept
             return False
         if grid.counts[2] > 1 and grid.bin_strides[2] != 1:
             return False
-        if overlaps_heavily(grid, 1) or overlaps_heavily(grid, 2):
-            return False
     return largest_bin(&edges.levels[pooling.finest_first[0]]) <= MAX_DIRECT_PIXELS
 
 
 cdef double count_covers(const Grid* wanted, const Grid* source, Extent* covers) noexcept:
-    """Return how many bins of `source` the wanted ones take, or infinity if they do not nest.
+    """Return how many bins of `source` the wanted ones take.
 
+    That is infinity if they do not nest, or overlap so far that even counting would be slow.
     Unless `covers` is NULL, it gets their indices: for the rows, and then for the columns.
     """
-    cdef Py_ssize_t axis, i, along_axis
+    cdef Py_ssize_t axis, i, along_axis, most
     cdef double total = 1
     cdef Extent cover
     for axis in range(1, 3):
-        along_axis = 0
+        along_axis, most = 0, HEAVY_OVERLAP * (source.counts[axis] + wanted.counts[axis])
         for i in range(wanted.counts[axis]):
             cover = find_cover(source.extents[axis], source.counts[axis], wanted.extents[axis][i],
                                True)
-            if cover.start < 0:
-                return INFINITY
             along_axis += width_of(cover)
+            if cover.start < 0 or along_axis > most:
+                return INFINITY
             if covers:
                 covers[(axis - 1) * wanted.counts[1] + i] = cover
         total *= along_axis
