@@ -51,12 +51,12 @@ cdef Py_ssize_t pack_levels(cnp.npy_intp* numbers, Py_ssize_t count, levels, int
     return count
 
 
-cdef tuple key_of_mask(mask):
+cdef tuple key_of_mask(mask, str layout):
     """None unless it is a small array of numbers, for one sample: a batch's hardly comes again."""
     if not (cnp.PyArray_CheckExact(mask) and cnp.PyArray_ISNUMBER(mask)
             and cnp.PyArray_NBYTES(mask) <= MAX_KEY_MASK_BYTES):
         return None
-    if cnp.PyArray_NDIM(mask) > 1 and cnp.PyArray_DIM(mask, 0) > 1:
+    if cnp.PyArray_NDIM(mask) > 1 and len(mask) > 1 and (layout is None or "N" in layout.upper()):
         return None
     return mask.tobytes(), mask.shape, (<cnp.ndarray>mask).descr
 
@@ -78,7 +78,7 @@ cpdef tuple key_of(x, levels, reduce, scheme, layout, order, mask=None):
             return None
         ndim, dtype = cnp.PyArray_NDIM(x), (<cnp.ndarray>x).descr
     if mask is not None:
-        mask = key_of_mask(mask)
+        mask = key_of_mask(mask, layout)
         if mask is None:
             return None
     numbers[0] = ndim
