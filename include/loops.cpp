@@ -118,7 +118,8 @@ constexpr Loops QUICK_LOOPS = [] {
     return loops;
 }();
 
-// Adds float32 cells as they are, as far as ShortSums allows, and only then in float64.
+// Adds float32 cells as they are, as far as ShortSums allows, and only then in float64. Such sums
+// may overflow as quick ones do, but they keep the precise ones' limits, so they serve any plan.
 template <const Loops* PRECISE_SUM>
 constexpr Loops MIXED_LOOPS = [] {
     using R = Sum<float, float, float, double>;

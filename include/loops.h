@@ -23,6 +23,7 @@ struct Rows {
     const char* origin;  // cell 0 of the array, from which an argmax counts
     const char* end;     // a vector may read past its row, but never past this
     ptrdiff_t prefetch_offset;  // how far on lie the cells worth prefetching
+    bool side_by_side;  // the rows are many and long, so `fold` only prefetches a little further along each
     Ranking ranking;
 };
 
@@ -107,9 +108,6 @@ struct Taps {
 // No call of `fold` merges more rows than this, so that narrow integer sums cannot overflow.
 constexpr ptrdiff_t MAX_FOLDED_ROWS = 128;
 
-// A `prefetch_offset` that stays within each row, for folds of many long ones.
-constexpr ptrdiff_t NEAR_PREFETCH = 512;
-
 constexpr int MAX_TILING_WIDTH = 4;
 
 // The pitch that makes `fold` write a strip, and not slots.
@@ -173,9 +171,9 @@ struct Loops {
 };
 
 enum Variant {
+    PRECISE,
     QUICK,        // narrower sums; null if there are none
     MIXED,        // for bins too large for those: narrow for a few rows, and then precise; or null
-    PRECISE,
     TOTALS,       // precise sums of floats, stored undivided and at full width; null for others
     ARGMAX,       // for the gradient of an extreme, in arrays of under 2^31 cells
     WIDE_ARGMAX,  // the same in any array

@@ -4,6 +4,8 @@
 
 namespace {
 
+constexpr ptrdiff_t NEAR_PREFETCH = 512;
+
 // Kept out of line, since hundreds of loops would each have a copy.
 COLD void copy_and_pad(char* to, ptrdiff_t bytes, const char* from, const char* end) {
     memset(to, 0, bytes);
@@ -113,8 +115,8 @@ void fold(char* to, ptrdiff_t pitch, const Rows* source, bool fresh) {
     bool near_end = last_row + vectors * N * CELL > rows.end - rows.first;
 
     ptrdiff_t fetches = vectors / 4 * ((4 * N * CELL + 63) / 64) + (vectors % 4 * N * CELL + 63) / 64;
-    bool may_run_straight = rows.layers == 1 && rows.prefetch_offset != NEAR_PREFETCH;
-    Prefetcher prefetcher(rows.first, rows.prefetch_offset, may_run_straight ? rows.stride : 0, fetches, 64);
+    ptrdiff_t ahead = rows.side_by_side ? NEAR_PREFETCH : rows.prefetch_offset;
+    Prefetcher prefetcher(rows.first, ahead, rows.layers == 1 && !rows.side_by_side ? rows.stride : 0, fetches, 64);
 
     for (vectors -= near_end; vectors >= 4; vectors -= 4, column += 4 * N)
         fold_vectors<R, 4, false>(to, pitch, rows, column, fresh, prefetcher);

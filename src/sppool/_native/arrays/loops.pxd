@@ -4,12 +4,13 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 cdef extern from "loops.h" namespace "sppool" nogil:
-    const Py_ssize_t MAX_FOLDED_ROWS, INTO_STRIP, NEAR_PREFETCH, MAX_TILING_WIDTH
+    const Py_ssize_t MAX_FOLDED_ROWS, INTO_STRIP, MAX_TILING_WIDTH
 
     ctypedef struct Ranking:
         pass
 
     ctypedef struct Rows:
+        bint side_by_side
         const char* first
         Py_ssize_t width, count, stride, layers, layer_stride
         const char* origin
@@ -109,7 +110,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         void (*round)(char*, const char*, Py_ssize_t) noexcept nogil
 
     ctypedef enum Variant:
-        QUICK, MIXED, PRECISE, TOTALS, ARGMAX, WIDE_ARGMAX
+        PRECISE, QUICK, MIXED, TOTALS, ARGMAX, WIDE_ARGMAX
 
 
 # NULL if there is no such variant of a sum. For any other that is missing, it raises.

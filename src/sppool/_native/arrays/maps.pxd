@@ -35,7 +35,9 @@ cdef struct Map:
     # Cells that a vector cannot load are first copied, a few rows at a time.
     bint staged, swapped
     Py_ssize_t cell_stride
-    bint is_cached  # it may well be, since all the arrays of the call are so small
+    # The first says that the array fits a cache, and may change the order of a sum. The second says
+    # so of all the arrays of its call, and only decides on prefetching.
+    bint is_small, is_cached
     bint refolds  # its cells are partial results
 
 
@@ -72,8 +74,8 @@ cdef Result describe_result(Pooling pooling, const Map* m, cnp.ndarray array,
 
 # Copies rows of odd cells to `buffer`, which has a vector to spare, as plain ones.
 cdef Rows stage(const Map* m, const Rows* rows, char* buffer) noexcept nogil
-# Loops.fold for any number of any rows. Its `prefetch_offset` is 0, or NEAR_PREFETCH, or says
-# where the next call starts.
+# Loops.fold for any number of any rows. Its `prefetch_offset`, unless 0, says where the next call
+# starts.
 cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, bint fresh,
                     char* staging) noexcept nogil
 # Merges these layers and rows of a span into a strip. A pixel is `pixel_cells` cells.
@@ -91,11 +93,6 @@ cdef inline Py_ssize_t strip_pitch(const Map* m, Py_ssize_t cells) noexcept nogi
     return ((cells + m.loops.lanes - 1) // m.loops.lanes | 1) * m.loops.slot_bytes
 
 
-cdef inline bint fits_cache(const Map* m) noexcept nogil:
-    """Of this array alone, so that others in its list cannot change the order of a sum."""
-    return m.end - m.origin <= LAST_CACHE
-
-
 cdef inline bint is_dense(const Map* m) noexcept nogil:
     """Whether each plane is one run of cells."""
     return ((m.sizes[1] == 1 or m.strides[1] == m.sizes[2] * m.itemsize)
@@ -107,6 +104,7 @@ cdef inline Rows rows_of(const Map* m, const char* first, Py_ssize_t width, Py_s
     cdef Rows rows
     rows.first, rows.width, rows.count, rows.stride = first, width, count, stride
     rows.layers, rows.layer_stride, rows.prefetch_offset = 1, 0, 0
+    rows.side_by_side = False
     rows.origin, rows.end, rows.ranking = m.origin, m.end, m.loops.ranking
     return rows
 

@@ -3,15 +3,14 @@
 from libc.string cimport memset
 
 from sppool._native.arrays.bins cimport width_of
-from sppool._native.arrays.loops cimport INTO_STRIP, NEAR_PREFETCH, ceil_div, partial_bytes
+from sppool._native.arrays.loops cimport INTO_STRIP, ceil_div, partial_bytes
 
 cnp.import_array()
 
 cdef enum:
     MAX_INTERLEAVED = 32             # cells from one pixel to the next
     BYTES_PER_PLANAR_FOLD = 6 << 10  # less than LEAST_PREFETCH, so that prefetches run on
-    # The CPU itself follows so many long rows at once, and then needs only a near prefetch.
-    ROWS_SIDE_BY_SIDE = 12
+    ROWS_SIDE_BY_SIDE = 12           # long ones, which the CPU itself can follow at once
     LONG_ROW_BYTES = 2 << 10
 cdef double FEWER_VECTORS = 0.8  # that repay lanes across the batch
 
@@ -98,7 +97,7 @@ cdef Map describe(Pooling pooling, cnp.ndarray x, const Loops* loops, Py_ssize_t
         if shape[axis] > 1:
             strides[axis] = cnp.PyArray_STRIDE(x, axis_of(pooling, x, axis))
             m.end += (shape[axis] - 1) * max(strides[axis], 0)
-    m.is_cached = fits_cache(&m)
+    m.is_small = m.is_cached = cnp.PyArray_NBYTES(x) <= LAST_CACHE
     m.data = m.origin + max(sample, 0) * strides[0]
     m.outer, m.outer_stride = shape[0] if sample < 0 else 1, strides[0]
     m.planes, m.plane_stride = shape[1], strides[1]
@@ -159,7 +158,7 @@ cdef inline Py_ssize_t rows_per_fold(const Map* m, const Rows* rows) noexcept no
         return min(max(most_bytes // row_bytes, 1), m.loops.most_rows)
     # Narrow cells are widened after each fold, so theirs are longer.
     cdef Py_ssize_t least = 2 * partial_bytes(m.loops) // m.itemsize
-    if rows.prefetch_offset == NEAR_PREFETCH:
+    if rows.side_by_side:
         least = ROWS_SIDE_BY_SIDE
     cdef Py_ssize_t most = max(most_bytes // row_bytes, least)
     return min(count if count < 2 * most else most, m.loops.most_rows)
@@ -184,9 +183,7 @@ cdef void fold_rows(const Map* m, char* to, Py_ssize_t pitch, const Rows* rows, 
             few.first = rows.first + layer * rows.layer_stride + row * rows.stride
             few.count = min(most, rows.count - row)
             row += most
-            if rows.prefetch_offset == NEAR_PREFETCH:
-                few.prefetch_offset = NEAR_PREFETCH
-            elif row >= rows.count and layer + most_layers < rows.layers:
+            if row >= rows.count and layer + most_layers < rows.layers:
                 few.prefetch_offset = most_layers * rows.layer_stride - (row - most) * rows.stride
             elif row >= rows.count and rows.prefetch_offset:
                 few.prefetch_offset = rows.first - few.first + rows.prefetch_offset
@@ -218,9 +215,9 @@ cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows,
         cells = rows_of(m, first, width * pixel_cells - unused, height,
                         m.strides[1] if m.sizes[1] > 1 else width * m.strides[2])
         cells.layers, cells.layer_stride = depth, m.strides[0]
-        if (m.loops.folded_lanes > m.loops.lanes and cells.width * m.itemsize >= LONG_ROW_BYTES
-                and height >= ROWS_SIDE_BY_SIDE):  # it pays, as these are widened after each fold
-            cells.prefetch_offset = NEAR_PREFETCH
-        elif depth > 1:
+        # Longer folds pay only for cells that are widened after each.
+        cells.side_by_side = (m.loops.folded_lanes > m.loops.lanes and height >= ROWS_SIDE_BY_SIDE
+                              and cells.width * m.itemsize >= LONG_ROW_BYTES)
+        if depth > 1:
             cells.prefetch_offset = height * m.strides[1]
         fold_rows(m, strip, INTO_STRIP, &cells, True, staging)

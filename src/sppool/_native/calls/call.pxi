@@ -105,7 +105,7 @@ cdef class Call:
                     m = describe(self.pooling, x, self.loops_for(purpose, x, MIXED),
                                  sample if crop else -1, crop)
                     plan = find_plan(self.pooling, &m, self.axes, purpose)
-                m.is_cached &= all_bytes <= LAST_CACHE
+                m.is_cached = all_bytes <= LAST_CACHE
                 was_quick |= m.loops.quick
                 result = describe_result(self.pooling, &m, array_of_bins, first_sample)
                 if purpose == ADDING_UP and cnp.PyArray_DIM(array_of_bins, 0) == 2:

@@ -3,11 +3,12 @@
 
 from libc.string cimport memset
 
-from sppool._native.arrays.loops cimport NEAR_PREFETCH, Planes, Rows, partial_bytes
-from sppool._native.arrays.maps cimport (LEAST_PREFETCH, Block, fits_cache, fold_rows, fold_span,
-                                         rows_of, stage, staging_bytes, strip_pitch)
+from sppool._native.arrays.loops cimport Planes, Rows, partial_bytes
+from sppool._native.arrays.maps cimport (LEAST_PREFETCH, Block, fold_rows, fold_span, rows_of,
+                                         stage, staging_bytes, strip_pitch)
 
 cdef enum:
+    LONG_PIXEL_BYTES = 1 << 10
     SEQUENCES_AT_ONCE = 16
     MAX_STRIP_BYTES = 128 << 10
 
@@ -82,9 +83,8 @@ cdef inline void fold_pixels(const Map* m, const char* first, Py_ssize_t channel
     cdef Rows pixels = rows_of(m, first, channels, width, m.strides[2])
     pixels.layers, pixels.layer_stride = height, m.strides[1]
     pixels.prefetch_offset = width * m.strides[2]  # the next piece
-    if fits_cache(m) and m.strides[2] >= 2 * NEAR_PREFETCH:
-        pixels.prefetch_offset = NEAR_PREFETCH
-    elif height == 1:
+    pixels.side_by_side = m.is_small and m.strides[2] >= LONG_PIXEL_BYTES
+    if height == 1:
         pixels.prefetch_offset = max(pixels.prefetch_offset, LEAST_PREFETCH)
     fold_rows(m, slots, pitch, &pixels, fresh, staging)
 
@@ -100,7 +100,7 @@ cdef void walk_pixels(const Map* m, LanePlan plan, const Block* block, char* slo
         locate_band(cuts, band, &layers, &rows)
         before = band * per_band
         # Main memory is quickest in order. From a cache, fewer folds are.
-        height = width_of(rows) if fits_cache(m) or per_band == 1 else 1
+        height = width_of(rows) if m.is_small or per_band == 1 else 1
         for z in range(layers.start, layers.stop):
             y = rows.start
             while y < rows.stop:
