@@ -149,6 +149,7 @@ def test_boxes_with_every_team(reduce, projection):
         ((512, 28, 28), "CHW", {"levels": 1, "reduce": "mean"}, "SEQUENCES"),
         ((32, 256, 1000), "NCL", {}, "SEQUENCES"),
         ((64, 224, 224), "CHW", {}, "STRIPS"),
+        ((16, 256, 56, 56), "NCHW", {}, "STRIPS"),
         ((480, 640, 3), "HWC", {"reduce": "mean"}, "STRIPS"),
         ((13, 13, 256), "HWC", {}, "PIXELS"),
         ((13, 13, 256), "HWC", {"order": "bin"}, "DIRECT"),

@@ -35,9 +35,10 @@ cdef struct Map:
     # Cells that a vector cannot load are first copied, a few rows at a time.
     bint staged, swapped
     Py_ssize_t cell_stride
-    # The first says that the array fits a cache, and may change the order of a sum. The second says
-    # so of all the arrays of its call, and only decides on prefetching.
-    bint is_small, is_cached
+    # Whether the array likely fits a cache, and whether it surely does not. These may change the
+    # order of a sum, so other arrays of the call do not count.
+    bint is_small, is_large
+    bint is_cached  # all arrays of the call likely are, so that prefetching would only cost
     bint refolds  # its cells are partial results
 
 

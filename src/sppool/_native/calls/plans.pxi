@@ -89,7 +89,7 @@ cdef struct PlanKey:
     const Loops* loops
     Py_ssize_t planes, outer, pixel_stride
     char slowest_axes[2]
-    char memory, purpose, swapped, adjacent, dense, across_samples, planes_reversed
+    char memory, purpose, swapped, adjacent, dense, across_samples, planes_reversed, is_large
 
 
 cdef Plan find_plan(Pooling pooling, const Map* m, list axes, Purpose purpose):
@@ -108,7 +108,7 @@ cdef Plan find_plan(Pooling pooling, const Map* m, list axes, Purpose purpose):
     key.slowest_axes, key.memory, key.purpose = [m.axes[0], m.axes[1]], m.memory, purpose
     key.swapped, key.adjacent = m.swapped, m.cell_stride == m.itemsize
     key.dense, key.across_samples = is_dense(m), m.lanes_are_samples
-    key.planes_reversed = m.planes_reversed
+    key.planes_reversed, key.is_large = m.planes_reversed, m.is_large
     cdef bytes packed = PyBytes_FromStringAndSize(<char*>&key, sizeof(key))
     cdef tuple entry = recall(packed)
     cdef Plan plan
