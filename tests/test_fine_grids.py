@@ -147,3 +147,13 @@ def test_a_million_bins_that_overlap_by_a_third_of_the_axis(layout):
         x, y * 0 + 1, levels, reduce="mean", scheme="solver", layout=layout
     )
     assert np.isclose(gradient.sum(), 1_000_000)
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean", "nanmean"])
+@pytest.mark.parametrize("length", [1500, 2050, 2900])
+def test_overlapping_bins_of_a_signal_on_both_sides_of_grouping(length, reduce):
+    x = awkward.values(np.random.default_rng(0), (1, 2, length), "f4", "special")
+    options = {"levels": [1000], "reduce": reduce, "scheme": "overlap"}
+    with hook.forced(walks=["BY_AXIS"]):
+        y = sppool.spp(x, layout="NCL", **options)
+    oracle.assert_pooled(oracle.spp, y, x, **options)

@@ -4,12 +4,13 @@ cimport cython
 from libcpp.algorithm cimport lower_bound
 
 from sppool._native.arrays.bins cimport (Cuts, add_cuts, count_bins, count_pieces, cut_finer,
-                                         overlaps_heavily)
+                                         largest_bin, overlaps_heavily)
 from sppool._native.arrays.maps cimport PLANAR, WIDEST_VECTOR, swap_lanes
 from sppool._native.engine cimport BlockJob
 
 cdef enum:
     MAX_SECTIONS = 1 << 16
+    SHORT_SEQUENCE_VECTORS = 32  # which are quicker to merge than a bin of a group is
     MAX_SPARSE_PIXEL = 31     # cells of a pixel that is read whole although few are channels
     PLANES_SIDE_BY_SIDE = 16  # in a block, where the result has its channels last
 
@@ -166,6 +167,15 @@ cdef bint cut_if_coarse(Cuts* cuts, const Grid* grid, double cells) except -1:
     return True
 
 
+cdef bint needs_groups(const Map* m, const Grid* grid) noexcept:
+    """Whether its bins overlap so far that each should not read all its own cells."""
+    cdef double cells = largest_bin(grid)
+    if m.sizes[1] == 1 and suits_sequences(m, cells):
+        if cells <= SHORT_SEQUENCE_VECTORS * m.loops.folded_lanes:
+            return False
+    return overlaps_heavily(grid, 0) or overlaps_heavily(grid, 1) or overlaps_heavily(grid, 2)
+
+
 cdef Plan plan_by_axis(Pooling pooling, const Map* m, Edges edges):
     cdef AxisPlan plan = AxisPlan.__new__(AxisPlan)
     plan.edges, plan.pixel_cells = edges, choose_pixel_cells(m)
@@ -186,8 +196,7 @@ cdef Plan plan_by_axis(Pooling pooling, const Map* m, Edges edges):
     cdef Cuts cuts
     for rank in range(<Py_ssize_t>edges.levels.size() - 1, -1, -1):
         level = pooling.finest_first[rank]
-        if (overlaps_heavily(&grids[level], 0) or overlaps_heavily(&grids[level], 1)
-                or overlaps_heavily(&grids[level], 2)):
+        if needs_groups(m, &grids[level]):
             overlapping.push_back(level)
         elif cut_if_coarse(&cuts, &grids[level], cells):
             coarse.push_back(level)
