@@ -28,6 +28,7 @@ EXPECTED_ERRORS = {
     "OpenVINO": [
         r"MaxRoiPool operator only supports float",
         r"ROIs is expected to be a floating",
+        r"feature maps \(inputs\) and ROIs is expected to be the same",
         r"must be numeric. Got: boolean",
     ],
 }
