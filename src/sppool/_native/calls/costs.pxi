@@ -21,8 +21,7 @@ cdef enum:
 cdef struct Effort:
     double bytes_read, staged_cells
     double gathered_vectors   # read across planes, and merged
-    double distant_vectors    # those of them whose planes are too large for the first cache
-    double scattered_bytes    # read across planes from main memory, which is slower than in order
+    double scattered_bytes    # read across planes from afar, which is slower than in order
     double folded_vectors     # read along a row, and merged
     double folds              # calls of that loop
     double sequences, sequence_vectors
@@ -35,10 +34,10 @@ cdef struct Effort:
 
 # Nanoseconds for each. bench/fit_costs.py measures them.
 cdef Effort NANOSECONDS = Effort(
-    bytes_read=0.0085, staged_cells=0.05, gathered_vectors=0.19, distant_vectors=0.1,
-    scattered_bytes=0.011, folded_vectors=0.16, folds=20, sequences=1.5, sequence_vectors=0.06,
-    transposed_slots=0.15, merged_slots=0.29, stored_slots=0.7, lone_planes=1.6, patches=13,
-    strip_vectors=0.25, narrow_bins=0.34, wide_bins=1.1)
+    bytes_read=0.0085, staged_cells=0.05, gathered_vectors=0.19, scattered_bytes=0.011,
+    folded_vectors=0.16, folds=20, sequences=1.5, sequence_vectors=0.06, transposed_slots=0.15,
+    merged_slots=0.29, stored_slots=0.7, lone_planes=1.6, patches=13, strip_vectors=0.25,
+    narrow_bins=0.34, wide_bins=1.1)
 cdef double NANOSECONDS_TO_PLAN_A_SLOT = 12
 cdef double FREE_PLANNING = 25e3  # what the first call at a size may take, whatever the next take
 
@@ -89,10 +88,10 @@ cdef void add_lanes_effort(Effort* effort, Walk walk, const Map* m, const Cuts* 
         effort.merged_slots = vectors * pieces
     elif walk == BANDS:
         effort.gathered_vectors = m.planes * rows * ceil(width / lanes)
-        if cells * m.itemsize > LARGE_PLANE_BYTES:
-            effort.distant_vectors = effort.gathered_vectors
         if m.is_large:
             effort.scattered_bytes = m.planes * cells * m.itemsize
+        elif cells * m.itemsize >= LARGE_PLANE_BYTES:  # a cache hides half of the wait
+            effort.scattered_bytes = m.planes * cells * m.itemsize / 2
         effort.lone_planes = m.planes % m.loops.lanes * bands * ceil(width / lanes)
         effort.transposed_slots = vectors * bands * ceil(width / lanes) * lanes
         effort.merged_slots = vectors * bands * width
@@ -109,6 +108,7 @@ cdef void add_lanes_effort(Effort* effort, Walk walk, const Map* m, const Cuts* 
         if m.memory == INTERLEAVED:
             strips, pixel_cells = 1, m.strides[2] // m.itemsize
         else:
+            spans *= ceil(rows / bands / m.loops.most_rows)  # each then takes several folds
             effort.transposed_slots = vectors * columns
             effort.lone_planes = m.planes % m.loops.lanes * columns / lanes
         effort.folds = strips * spans
