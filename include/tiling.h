@@ -7,6 +7,8 @@
 namespace {
 
 #if VECTOR_BYTES >= 32
+constexpr ptrdiff_t TILING_PREFETCH = 4 << 10;
+
 // Bytes have no permutes.
 template <class R>
 using Tiled = std::conditional_t<sizeof(typename R::Partial) == 1, int16_t, typename R::Partial>;
@@ -57,7 +59,7 @@ template <class R>
 void pool_tiling(char* to, const Rows* source, const Tiling* bins, const Divisor* rows_divisor) {
     using T = Tiled<R>;
     constexpr ptrdiff_t N = LANES<T>, CELL = sizeof(typename R::Cell), OUT = sizeof(typename R::Out);
-    const Rows rows = *source;
+    Rows rows = *source;
     const Tiling tiling = *bins;
     const Divisor own = rows_divisor ? *rows_divisor : Divisor{}, *divisor = rows_divisor ? &own : nullptr;
     auto order = convert<uint8_t, Lane<T>, N>(load<Vector<uint8_t, N>>(bins->order));
@@ -67,10 +69,16 @@ void pool_tiling(char* to, const Rows* source, const Tiling* bins, const Divisor
 
     const ptrdiff_t step = tiling.results * tiling.width * CELL;
     const ptrdiff_t spare = furthest(rows.count, rows.stride) + 2 * N * CELL;
-    const char* from = rows.first;
+    // Long rows would push the next ones out of the first cache. So prefetches run along these rows,
+    // and turn to the next only near their end.
+    const ptrdiff_t bytes = rows.width * CELL, along = bytes < TILING_PREFETCH ? bytes : TILING_PREFETCH;
+    const ptrdiff_t to_next_rows = rows.prefetch_offset + along - bytes;
+    const char *from = rows.first, *turn = from + (bytes - along);
     ptrdiff_t left = rows.width / tiling.width;
-    for (; left >= N && rows.end - from >= spare; left -= tiling.results, to += tiling.results * OUT, from += step)
+    for (; left >= N && rows.end - from >= spare; left -= tiling.results, to += tiling.results * OUT, from += step) {
+        rows.prefetch_offset = from < turn ? along : to_next_rows;
         write_tiles<R>(to, merge_tiles<R, false>(rows, from, tiling.width, orders), tiling.results, divisor);
+    }
     for (ptrdiff_t done = 0; done < left; done += tiling.results, advance(from, step)) {
         char last[N * OUT];
         write_tiles<R>(last, merge_tiles<R, true>(rows, from, tiling.width, orders), tiling.results, divisor);
