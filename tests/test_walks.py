@@ -122,6 +122,18 @@ def test_a_plan_serves_only_the_arrays_that_it_suits(reduce, levels, order):
                 np.testing.assert_allclose(sppool.spp(view, out=y, **options), expected, 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("walk", ["STRIPS", "BY_AXIS"])
+@pytest.mark.parametrize(("dtype", "reduce"), [("f4", "mean"), ("u1", "max"), ("i2", "sum")])
+def test_a_plane_far_larger_than_the_cache(dtype, reduce, walk):
+    width = 12_000 // np.dtype(dtype).itemsize + 1
+    x = awkward.values(np.random.default_rng(0), (1, 1, 2900, width), dtype)
+    options = {"levels": [(40, 9)], "reduce": reduce}
+    with hook.forced(walks=[walk]) as report:
+        y = sppool.spp(x, **options)
+    assert report.walks == {walk}
+    oracle.assert_pooled(oracle.spp, y, x, **options)
+
+
 def test_the_inputs_reach_every_walk():
     assert set().union(*(walks for _, _, walks in INPUTS.values()), ["DIRECT"]) == set(hook.WALKS)
 

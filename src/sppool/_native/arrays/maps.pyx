@@ -157,8 +157,10 @@ cdef inline Py_ssize_t rows_per_fold(const Map* m, const Rows* rows) noexcept no
         return count
     if m.staged:
         return min(max(most_bytes // row_bytes, 1), m.loops.most_rows)
-    # Narrow cells are widened after each fold, so theirs are longer.
-    cdef Py_ssize_t least = 2 * partial_bytes(m.loops) // m.itemsize
+    # Narrow cells are widened after each fold, so theirs are longer. But main memory is quickest
+    # when few rows are read at once.
+    cdef Py_ssize_t widening = partial_bytes(m.loops) // m.itemsize
+    cdef Py_ssize_t least = max(widening, 2) if m.is_large else 2 * widening
     if rows.side_by_side:
         least = ROWS_SIDE_BY_SIDE
     cdef Py_ssize_t most = max(most_bytes // row_bytes, least)
@@ -218,7 +220,7 @@ cdef void fold_span(const Map* m, const char* plane, Extent layers, Extent rows,
         cells.layers, cells.layer_stride = depth, m.strides[0]
         # Longer folds pay only for cells that are widened after each.
         cells.side_by_side = (m.loops.folded_lanes > m.loops.lanes and height >= ROWS_SIDE_BY_SIDE
-                              and cells.width * m.itemsize >= LONG_ROW_BYTES)
+                              and cells.width * m.itemsize >= LONG_ROW_BYTES and not m.is_large)
         if depth > 1:
             cells.prefetch_offset = height * m.strides[1]
         fold_rows(m, strip, INTO_STRIP, &cells, True, staging)
