@@ -84,9 +84,11 @@ INLINE void spread_counted_taps(char* region, const char* bins, const Taps rows,
             for (int x = 0; x < columns.bins; x++) {
                 const Slot<R> share = load<Slot<R>>(bins + x * sizeof(Slot<R>)) * row_weight;
                 const size_t left = columns.starts[x], count = TAPS ? TAPS : columns.starts[x + 1] - left;
-                for (size_t i = left; i < left + count; i++) {
-                    char* slot = row + columns.offsets[i];
-                    put(slot, load<Slot<R>>(slot) + share * Work(weights[i]));
+                char* slots[TAPS + 1];  // found before any store, as in `route`
+                UNROLL for (int i = 0; i < TAPS; i++) slots[i] = row + columns.offsets[left + i];
+                for (size_t i = 0; i < count; i++) {
+                    char* slot = TAPS ? slots[i] : row + columns.offsets[left + i];
+                    put(slot, load<Slot<R>>(slot) + share * Work(weights[left + i]));
                 }
             }
         }
