@@ -25,6 +25,7 @@ struct Rows {
     ptrdiff_t prefetch_offset;  // how far on lie the cells worth prefetching
     bool side_by_side;  // the rows are many and long, so `fold` only prefetches a little further along each
     Ranking ranking;
+    const char* gradient;  // unless null, an argmax prefetches the same cells of this, for `route`
 };
 
 // Planes to transpose. Their rows come in bands of the given heights; if null, of one.

@@ -19,9 +19,9 @@ INLINE Vector<To> read(const Rows& rows, const char* from) {
     if (NearEnd && rows.end - from < BYTES) {
         char padded[BYTES];
         copy_and_pad(padded, BYTES, from, rows.end);
-        return R::template read<To>(padded, {from - rows.origin, rows.ranking});
+        return R::template read<To>(padded, {from - rows.origin, rows.ranking, rows.gradient});
     }
-    return R::template read<To>(from, {from - rows.origin, rows.ranking});
+    return R::template read<To>(from, {from - rows.origin, rows.ranking, rows.gradient});
 }
 
 INLINE ptrdiff_t furthest(ptrdiff_t count, ptrdiff_t stride) {

@@ -60,6 +60,7 @@ using Slot = Vector<typename R::Work>;
 struct Origin {
     ptrdiff_t offset;  // in bytes, from the array's first cell
     Ranking ranking;
+    const char* gradient;
 };
 
 template <class Cell_, class Partial_, class Work_, class Out_>
@@ -213,6 +214,7 @@ struct Argmax : Reduction<Cell, Pair<T, Index<T>>, Pair<T, Index<T>>, Gradient<C
         if constexpr (same<Cell, To>) {
             return load_strip<To>(from);
         } else {
+            if (origin.gradient) prefetch_ahead(origin.gradient, origin.offset * (sizeof(Gradient<Cell>) / sizeof(Cell)));
             // Unsigned, since idle lanes may count past the largest index.
             using Count = std::make_unsigned_t<Index<T>>;
             auto index = reinterpret<Vector<Count, LANES<T>>>(lane_numbers<T>()) + Count(size_t(origin.offset) / sizeof(Cell));

@@ -15,6 +15,7 @@ cdef extern from "loops.h" namespace "sppool" nogil:
         Py_ssize_t width, count, stride, layers, layer_stride
         const char* origin
         const char* end
+        const char* gradient
         Py_ssize_t prefetch_offset
         Ranking ranking
 

@@ -27,6 +27,7 @@ cdef struct Map:
     const char* data
     const char* origin  # of the whole array
     const char* end
+    const char* gradient  # of the whole array, if an argmax should prefetch it; otherwise NULL
     Py_ssize_t itemsize
     # Of samples and channels, one runs across the lanes, and the other is outer.
     bint lanes_are_samples, planes_reversed
@@ -108,7 +109,7 @@ cdef inline Rows rows_of(const Map* m, const char* first, Py_ssize_t width, Py_s
     cdef Rows rows
     rows.first, rows.width, rows.count, rows.stride = first, width, count, stride
     rows.layers, rows.layer_stride, rows.prefetch_offset = 1, 0, 0
-    rows.side_by_side = False
+    rows.gradient, rows.side_by_side = m.gradient, False
     rows.origin, rows.end, rows.ranking = m.origin, m.end, m.loops.ranking
     return rows
 

@@ -89,6 +89,7 @@ cdef Map describe(Pooling pooling, cnp.ndarray x, const Loops* loops, Py_ssize_t
     cdef Py_ssize_t[5] shape, strides
     cdef int axis, padding = 3 - pooling.ndim
     m.loops, m.refolds = loops, False
+    m.gradient = NULL
     m.itemsize, m.swapped = cnp.PyArray_ITEMSIZE(x), cnp.PyArray_ISBYTESWAPPED(x)
     m.origin = cnp.PyArray_BYTES(x)
     m.end = m.origin + m.itemsize

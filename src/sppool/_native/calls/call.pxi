@@ -14,6 +14,8 @@ cdef extern from "numpy/arrayobject.h":
     cnp.ndarray new_array "PyArray_Empty" (int, cnp.npy_intp*, cnp.dtype, int fortran)
 
 cdef double MAX_ARGMAX_CELLS = 2e9  # for 32-bit indices
+# Fetching so many cells of a gradient in order takes as long as waiting for one.
+cdef double CELLS_PER_WINNER = 64
 
 
 cdef class Call:
@@ -112,6 +114,8 @@ cdef class Call:
                     result.nan_counts_offset = cnp.PyArray_STRIDE(array_of_bins, 0)
                 if gradients is not None:
                     result.input_gradient = cnp.PyArray_BYTES(gradients[index])
+                    if m.sizes[0] * m.sizes[1] * m.sizes[2] <= CELLS_PER_WINNER * self.pooling.bins:
+                        m.gradient = result.input_gradient
                 queue.add(plan.job_for(self.pooling, &m, &result))
                 first_sample += per_job
         queue.run()
