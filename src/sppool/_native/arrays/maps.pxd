@@ -14,9 +14,7 @@ cdef enum Memory:  # what adjacent cells are
 cdef enum:
     WIDEST_VECTOR = 64       # bytes
     LEAST_PREFETCH = 8 << 10  # bytes that hide the wait for memory
-    # A call can count only on its core's own cache. Other programs may fill the last one.
-    CACHED_BYTES = 256 << 10
-    OWN_CACHE = 1 << 20
+    SECOND_CACHE = 768 << 10  # all that a call can count on, as other programs may fill the last
     LAST_CACHE = 32 << 20
     BYTES_PER_FOLD = 16 << 10
 
@@ -39,10 +37,10 @@ cdef struct Map:
     # Cells that a vector cannot load are first copied, a few rows at a time.
     bint staged, swapped
     Py_ssize_t cell_stride
-    # Whether the array fits OWN_CACHE, and whether it exceeds LAST_CACHE. These may change the
+    # Whether the array fits SECOND_CACHE, and whether it exceeds LAST_CACHE. These may change the
     # order of a sum, so other arrays of the call do not count.
     bint is_small, is_large
-    bint is_cached  # all arrays of the call fit CACHED_BYTES, so prefetching would only cost
+    bint is_cached  # all arrays of the call fit SECOND_CACHE, so prefetching would only cost
     bint refolds  # its cells are partial results
 
 

@@ -98,8 +98,7 @@ cdef Map describe(Pooling pooling, cnp.ndarray x, const Loops* loops, Py_ssize_t
         if shape[axis] > 1:
             strides[axis] = cnp.PyArray_STRIDE(x, axis_of(pooling, x, axis))
             m.end += (shape[axis] - 1) * max(strides[axis], 0)
-    m.is_cached = cnp.PyArray_NBYTES(x) <= CACHED_BYTES
-    m.is_small = cnp.PyArray_NBYTES(x) <= OWN_CACHE
+    m.is_small = m.is_cached = cnp.PyArray_NBYTES(x) <= SECOND_CACHE
     m.is_large = cnp.PyArray_NBYTES(x) > LAST_CACHE
     m.data = m.origin + max(sample, 0) * strides[0]
     m.outer, m.outer_stride = shape[0] if sample < 0 else 1, strides[0]

@@ -5,7 +5,7 @@ from cpython.ref cimport Py_INCREF
 
 from sppool._native.arrays.loops cimport (ARGMAX, MIXED, PRECISE, QUICK, TOTALS, WIDE_ARGMAX,
                                           Extent, find_loops)
-from sppool._native.arrays.maps cimport CACHED_BYTES, Result, describe, describe_result, length_of
+from sppool._native.arrays.maps cimport SECOND_CACHE, Result, describe, describe_result, length_of
 from sppool._native.threads cimport Queue, new_queue
 
 cnp.import_array()
@@ -107,7 +107,7 @@ cdef class Call:
                     m = describe(self.pooling, x, self.loops_for(purpose, x, MIXED),
                                  sample if crop else -1, crop)
                     plan = find_plan(self.pooling, &m, self.axes, purpose)
-                m.is_cached = all_bytes <= CACHED_BYTES
+                m.is_cached = all_bytes <= SECOND_CACHE and gradients is None
                 was_quick |= m.loops.quick
                 result = describe_result(self.pooling, &m, array_of_bins, first_sample)
                 if purpose == ADDING_UP and cnp.PyArray_DIM(array_of_bins, 0) == 2:

@@ -1,12 +1,11 @@
 # The job: walk a block of planes, run the program, and deliver the bins.
 
 from sppool._native.arrays.loops cimport Place
-from sppool._native.arrays.maps cimport PLANAR, WIDEST_VECTOR, deliver, place_of
+from sppool._native.arrays.maps cimport PLANAR, SECOND_CACHE, WIDEST_VECTOR, deliver, place_of
 
 cdef enum:
     MAX_PIXEL_BYTES = 16 << 10  # of the channels in a block
     FIRST_CACHE = 32 << 10
-    SECOND_CACHE = 768 << 10
     MAX_PLANAR_VECTORS = 4     # as many as Loops.combine serves with one step
 
 
