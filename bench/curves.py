@@ -6,6 +6,7 @@ import timeit
 
 import matplotlib.pyplot as plt
 import numpy as np
+from floor import floors
 
 import sppool
 
@@ -21,10 +22,6 @@ def milliseconds(call):
     return 1e3 * min(timeit.repeat(call, number=1, repeat=5))
 
 
-def floor(x, size):
-    return x.max(), np.ones(size, x.dtype)
-
-
 def draw_curves(ax, shape, layout, most_bins):
     for colour, planes in enumerate(PLANES):
         x = np.random.default_rng(0).random((planes, *shape), np.float32)
@@ -35,7 +32,7 @@ def draw_curves(ax, shape, layout, most_bins):
             pool = functools.partial(sppool.spp, x, scheme=scheme, layout=layout, threads=1)
             times = [milliseconds(functools.partial(pool, bins)) for bins in counts]
             ax.loglog(counts, times, style, color=f"C{colour}", label=f"C = {planes}, {scheme}")
-        times = [milliseconds(functools.partial(floor, x, sizes[bins])) for bins in counts]
+        times = [min(map(milliseconds, floors([x], sizes[bins] * x.itemsize))) for bins in counts]
         ax.loglog(counts, times, ":", color=f"C{colour}", label=f"C = {planes}, the floor")
 
 
