@@ -322,7 +322,7 @@ def test_a_preforking_uwsgi(tmp_path):
     "call",
     [
         "spp(endless((1, 1, 1 << 30, 4096)), threads=threads)",
-        "spp(endless((1, 1, 1 << 30, 4096)), 64, threads=threads)",
+        "spp(endless((1, 1, 1 << 30, 4096)), [(512, 8)], threads=threads)",
         "spp(endless((1, 1, 1 << 30, 4096)), [(50_000, 100)], threads=threads)",
         "spp(endless((1 << 12, 64, 1 << 14, 4096)), threads=threads)",
         "spp_regions(endless((1, 64, 1 << 24, 4096)), [[0, 0, 4e3, 1e7]] * 99, threads=threads)",
