@@ -17,7 +17,7 @@ from torch_peer import as_array
 
 SLOW = 0.02  # seconds for a call
 TURNS, TURN = 11, 0.003  # and the seconds for each
-MOST_SECONDS = 0.4  # after which a slow contender takes no more turns
+MOST_SECONDS = 0.2  # after which a slow contender takes no more turns
 
 
 @functools.lru_cache(2)
