@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from calls import CALLS
 from peers import PEERS
 from suites import SUITES
 
 import sppool
 
 OURS = ["sppool", "sppool, out="]
-TABLE = collections.defaultdict(lambda: collections.defaultdict(dict))
+TABLE = collections.defaultdict(dict)
 NOTES = []
 ALL_THREADS = sppool.info()["threads"]
 
@@ -24,27 +23,20 @@ def pytest_addoption(parser):
     parser.addoption("--save", metavar="FILE", help="also write the times as JSON, for chart.py")
 
 
-def contenders(case):
-    call = CALLS[case.call]
-    takes_out = call.takes_out and case.call != "each"
-    return [*OURS[: 1 + takes_out], *call.peers, "floor"]
-
-
 def pytest_generate_tests(metafunc):
     if "case" not in metafunc.fixturenames:
         return
     option = metafunc.config.option
     seeds = [int(seed) for seed in option.seeds.split(",")]
     runs = [
-        pytest.param(suite, case, threads, contender, id=f"{case} threads{threads} {contender}")
+        pytest.param(suite, case, threads, id=f"{case} threads{threads}")
         for suite in option.suites.split(",")
         for case in dict.fromkeys(
             c for seed in seeds for c in SUITES[suite](np.random.default_rng(seed))
         )
         for threads in sorted(set(map(int, option.threads.split(","))))
-        for contender in contenders(case)
     ]
-    metafunc.parametrize(("suite", "case", "threads", "contender"), runs)
+    metafunc.parametrize(("suite", "case", "threads"), runs)
 
 
 @pytest.fixture
@@ -81,12 +73,12 @@ def write_table(write, rows):
     leads = collections.defaultdict(list)
     for case, times in rows.items():
         cells = [f"{times[name] * 1e6:.1f}" if name in times else "" for name in columns]
-        ours, fastest = times.get("sppool"), min((times[n] for n in PEERS if n in times), default=0)
+        ours, fastest = times["sppool"], min((times[n] for n in PEERS if n in times), default=0)
         for name in OURS:
             if fastest and name in times:
                 leads[name].append(fastest / times[name])
-        cells.append(f"{fastest / ours:.2f}" if ours and fastest else "")
-        cells.append(f"{ours / times['floor']:.2f}" if ours and "floor" in times else "")
+        cells.append(f"{fastest / ours:.2f}" if fastest else "")
+        cells.append(f"{ours / times['floor']:.2f}")
         write(f"| {case} | {' | '.join(cells)} |")
     for name, ratios in leads.items():
         mean = statistics.geometric_mean(ratios)

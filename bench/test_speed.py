@@ -1,12 +1,12 @@
 """Times sppool, each peer and the floor on every case. conftest.py prints the table."""
 
 import functools
+import statistics
 import time
 import timeit
 from dataclasses import replace
 
 import numpy as np
-import pytest
 import torch
 from array_peers import on_cpus
 from calls import CALLS
@@ -15,7 +15,9 @@ from refusals import is_expected, may_disagree
 from threadpoolctl import threadpool_limits
 from torch_peer import as_array
 
-SLOW = 0.02  # seconds; such a peer is timed just once more
+SLOW = 0.02  # seconds for a call
+TURNS, TURN = 11, 0.003  # and the seconds for each
+MOST_SECONDS = 0.2  # after which a slow contender takes no more turns
 
 
 @functools.lru_cache(2)
@@ -61,6 +63,7 @@ def try_way(case, peer, prepare, threads):
 
 
 def best_way(case, peer, threads):
+    """None if no operator of this peer gives the result."""
     ways = []
     for prepare in PEERS[peer]:
         if tried := try_way(case, peer, prepare, threads):
@@ -70,31 +73,48 @@ def best_way(case, peer, threads):
                     timeit.repeat(run, number=1, repeat=min(int(0.005 / seconds) + 2, 20))
                 )
             ways.append((seconds, len(ways), run))
-    if not ways:
-        pytest.skip("no operator gives this result")
-    return min(ways)[::2]
+    return min(ways)[2] if ways else None
 
 
-def test_speed(benchmark, table, suite, case, threads, contender):
+def contenders(case, threads):
     call, expected = prepared(case)
-    torch.set_num_threads(threads)
-    seconds = 0
-    if contender.startswith("sppool"):
-        run = call.ours(threads)
-        if contender.endswith("out="):
-            run = call.ours(threads, np.zeros_like(run()))
+    runs = {"sppool": call.ours(threads)}
+    if call.takes_out and case.call != "each":
+        runs["sppool, out="] = call.ours(threads, np.zeros_like(runs["sppool"]()))
+    for run in runs.values():
         np.testing.assert_array_equal(flat(run()), expected)
-    elif contender == "floor":
-        run = min(call.floors(), key=lambda run: min(timeit.repeat(run, number=1, repeat=5)))
-    else:
-        seconds, run = best_way(case, contender, threads)
-    if threads > 1:
-        time.sleep(0.03)  # until the last contender's idle threads stop spinning
-    with on_cpus(threads if contender == "JAX" else None), threadpool_limits(threads, "blas"):
-        if seconds > SLOW and case.call != "cli":
-            benchmark.pedantic(run)
-        else:
-            run()
-            benchmark(run)
-    seconds = min(benchmark.stats["median"], seconds if seconds > SLOW else np.inf)
-    table[suite, threads][case][contender] = seconds
+    runs |= {peer: run for peer in call.peers if (run := best_way(case, peer, threads))}
+    floor = min(call.floors(), key=lambda run: min(timeit.repeat(run, number=1, repeat=5)))
+    return runs | {"floor": floor}
+
+
+def time_turn(run):
+    """The seconds for one call. The first warms the cache, so it counts only if it is slow."""
+    seconds = timeit.timeit(run, number=1)
+    if seconds > SLOW:
+        return seconds
+    seconds = timeit.timeit(run, number=1)
+    calls = int(TURN / seconds)
+    return timeit.timeit(run, number=calls) / calls if calls else seconds
+
+
+def take_turns(runs, threads):
+    """So that all contenders meet the same load from other programs."""
+    turns = {name: [] for name in runs}
+    for _ in range(TURNS):
+        for name, run in runs.items():
+            if sum(turns[name]) > MOST_SECONDS:
+                continue
+            if threads > 1:
+                time.sleep(0.03)  # until the last contender's idle threads stop spinning
+            with on_cpus(threads if name == "JAX" else None):
+                turns[name].append(time_turn(run))
+    return {name: statistics.median(seconds) for name, seconds in turns.items()}
+
+
+def test_speed(benchmark, table, suite, case, threads):
+    torch.set_num_threads(threads)
+    with threadpool_limits(threads, "blas"):
+        runs = contenders(case, threads)
+        table[suite, threads][case] = take_turns(runs, threads)
+    benchmark(runs["sppool"])  # for --benchmark-compare, between commits
