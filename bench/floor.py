@@ -8,23 +8,27 @@ from pathlib import Path
 
 import numpy as np
 
-# Four streams at once, each prefetched, are what memory serves fastest.
+# The best count of streams, and the best prefetch, depend on the size and the CPU.
 SOURCE = """
 #include <stddef.h>
 #include <string.h>
-typedef long Line __attribute__((vector_size(64), aligned(1)));
-long touch(const char* x, size_t read, char* y, size_t written, int streams) {
-    Line seen[4] = {};
-    size_t part = read / 256 * 64, step = streams ? 64 : 256, apart = streams ? part : 64;
+#define WIDTH __BIGGEST_ALIGNMENT__  // a vector wider than a register would be kept in memory
+typedef long Vector __attribute__((vector_size(WIDTH), may_alias));
+long touch(const char* x, size_t read, char* y, size_t written, int streams, int ahead) {
+    Vector seen[4] = {};
+    size_t skipped = -(size_t)x % 64, part = read < skipped ? 0 : (read - skipped) / 256 * 64;
+    size_t step = streams == 4 ? 64 : 256, apart = streams == 4 ? part : 64;
+    x += skipped;
     for (size_t done = 0; done < part; done += 64, x += step) {
         for (int i = 0; i < 4; i++) {
-            if (read > 1 << 20) __builtin_prefetch(x + i * apart + 4096);
-            seen[i] |= *(const Line*)(x + i * apart);
+            if (ahead) __builtin_prefetch(x + i * apart + ahead);
+            for (int j = 0; j < 64; j += WIDTH) seen[i] |= *(const Vector*)(x + i * apart + j);
         }
     }
     memset(y, 0, written);
-    Line all = seen[0] | seen[1] | seen[2] | seen[3];
-    return all[0] | all[1] | all[2] | all[3] | all[4] | all[5] | all[6] | all[7];
+    Vector all = seen[0] | seen[1] | seen[2] | seen[3];
+    for (int i = 1; i < WIDTH / sizeof(long); i++) all[0] |= all[i];
+    return all[0];
 }
 """
 
@@ -36,7 +40,7 @@ def compiled():
         command = ["cc", "-O3", "-march=native", "-shared", "-fPIC", "-xc", "-", "-o", library]
         subprocess.run(command, input=SOURCE, text=True, check=True)
         touch = ctypes.CDLL(library).touch
-    touch.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2 + [ctypes.c_int]
+    touch.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2 + [ctypes.c_int] * 2
     return touch
 
 
@@ -48,7 +52,7 @@ def floors(arrays, output_bytes):
         x = arrays[0]
     arguments = x.ctypes.data, x.nbytes, y.ctypes.data, y.nbytes
 
-    def floor(streams):
-        return lambda kept=(x, y), touch=compiled(): touch(*arguments, streams)  # noqa: B008
+    def floor(*way):
+        return lambda kept=(x, y), touch=compiled(): touch(*arguments, *way)  # noqa: B008
 
-    return [floor(0), floor(1)]
+    return [floor(streams, ahead) for streams in (1, 4) for ahead in (0, 1024, 4096)]
