@@ -87,6 +87,33 @@ def test_only_whole_rows_and_layers_form_sequences(levels, cut, walk, reduce):
     oracle.assert_pooled(oracle.spp, y, x, **options)
 
 
+@pytest.mark.parametrize("reduce", ["max", "mean", "sum", "nanmean"])
+@pytest.mark.parametrize("dtype", ["f4", "f2", "u1"])
+@pytest.mark.parametrize(
+    ("shape", "levels", "walk"),
+    [
+        ((1, 19, 1, 230, 221), [1, (1, 3, 1)], "SEQUENCES"),
+        ((1, 3, 50, 60, 71), [1], "SEQUENCES"),
+        ((1, 2, 1, 1, 300_001), [(1, 1, 5)], "SEQUENCES"),
+        ((1, 3, 2, 300, 301), [1], "BY_AXIS"),  # its parts have some rows of a layer
+    ],
+)
+def test_large_planes_as_sequences_with_every_team(shape, levels, walk, dtype, reduce):
+    x = awkward.values(np.random.default_rng(0), shape, dtype)
+    options = {"levels": levels, "reduce": reduce, "scheme": "partition"}
+    y, report = with_every_team(
+        lambda: sppool.spp(x, layout="NCDHW", **options), walks=["SEQUENCES"]
+    )
+    assert report.walks == {walk}
+    oracle.assert_pooled(oracle.spp, y, x, **options)
+    if dtype == "f4":
+        grad = np.random.default_rng(0).random(y.shape, np.float32)
+        gradient, _ = with_every_team(
+            lambda: sppool.spp_backward(x, grad, layout="NCDHW", **options), walks=["SEQUENCES"]
+        )
+        np.testing.assert_allclose(gradient, oracle.backward(x, grad, **options), 1e-6)
+
+
 @pytest.mark.parametrize("reduce", ["max", "min", "nanmax", "nanmin"])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "i2", "i8", "?"])
 @pytest.mark.parametrize(
@@ -160,6 +187,7 @@ def test_boxes_with_every_team(reduce, projection):
         ((4, 60, 131), "NCL", {"reduce": "mean"}, "SEQUENCES"),
         ((512, 28, 28), "CHW", {"levels": 1, "reduce": "mean"}, "SEQUENCES"),
         ((32, 256, 1000), "NCL", {}, "SEQUENCES"),
+        ((16, 300, 300), "CHW", {"levels": 1, "reduce": "mean"}, "SEQUENCES"),
         ((64, 224, 224), "CHW", {}, "STRIPS"),
         ((16, 256, 56, 56), "NCHW", {}, "STRIPS"),
         ((480, 640, 3), "HWC", {"reduce": "mean"}, "STRIPS"),

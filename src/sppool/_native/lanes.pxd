@@ -14,7 +14,7 @@ cdef enum:
     WRAP_PER_BAND = 64      # cells of strip for each LEAST_STRIP_BAND of a wrapped piece
 
 # `edges` are in the map's order of axes, and `cuts` are at all of them.
-cdef bint can_walk(Walk walk, const Map* m, const Cuts* cuts) noexcept
+cdef bint can_walk(Walk walk, const Map* m, const Cuts* cuts) except -1
 cdef Plan plan_lanes(Walk walk, Pooling pooling, const Map* m, Edges edges, const Cuts* cuts)
 # For the gradient of a mean, which `m` then describes.
 cdef Plan plan_lane_spread(Pooling pooling, const Map* m, Edges edges, const Cuts* cuts)

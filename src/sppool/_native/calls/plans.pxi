@@ -25,7 +25,7 @@ def force_walks(int allowed, log):
     allowed_walks, chosen_walks = allowed, log
 
 
-cdef Walk choose_walk(Pooling pooling, const Map* m, Edges edges, const Cuts* cuts) noexcept:
+cdef Walk choose_walk(Pooling pooling, const Map* m, Edges edges, const Cuts* cuts) except *:
     cdef double merges = count_merges(edges, cuts)
     cdef bint fits_program = (pooling.bins <= MAX_LANE_BINS and merges <= MAX_LANE_MERGES
                               and count_pieces(cuts) <= MAX_LANE_PIECES)

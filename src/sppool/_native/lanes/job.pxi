@@ -24,7 +24,7 @@ cdef class LaneJob(BlockJob):
         elif self.plan.walk == STRIPS:
             walk_strips(&self.map, self.plan, block, slots, first, last, scratch)
         elif self.plan.walk == SEQUENCES:
-            walk_sequences(&self.map, self.plan, block, slots, scratch)
+            walk_sequences(&self.map, self.plan, block, slots, first, last, scratch)
         else:
             walk_bands(&self.map, self.plan, block, slots, scratch)
 

@@ -7,7 +7,7 @@ from sppool._native.arrays.maps cimport CHANNELS_LAST, INTERLEAVED, Result, Span
 from sppool._native.engine cimport BANDS, PIXELS, SEQUENCES, STRIPS, BlockJob
 
 cdef enum:
-    # BANDS and SEQUENCES read a plane as one part, and keep its columns in the cache.
+    # BANDS reads a plane as one part, and keeps its columns in the cache.
     MAX_UNCUT_PLANE = 1 << 14
     # A few larger planes are cut further, into parts that threads can share. Each part costs a
     # transpose, so past what many threads need they are much larger, and only keep Ctrl-C prompt.
@@ -50,15 +50,25 @@ cdef bint pieces_are_sequences(const Map* m, const Cuts* cuts) noexcept:
     return length_along(cuts, 0) == 1 or width_of(piece_at(cuts, 1, 0)) == m.sizes[1]
 
 
-cdef bint can_walk(Walk walk, const Map* m, const Cuts* cuts) noexcept:
-    cdef double cells = count_cells(cuts)
+cdef bint stay_long_sequences(const Map* m, const Cuts* cuts) except -1:
+    """Whether the pieces of a large plane are few, and are still sequences once cut for threads."""
+    if count_pieces(cuts) > SEQUENCES_AT_ONCE:  # by_axis would read them in a better order
+        return False
+    cdef Cuts finer = cuts[0]
+    cut_for_threads(&finer, m)
+    return pieces_are_sequences(m, &finer)
+
+
+cdef bint can_walk(Walk walk, const Map* m, const Cuts* cuts) except -1:
+    cdef bint uncut = count_cells(cuts) <= MAX_UNCUT_PLANE
     if m.memory == CHANNELS_LAST:
         return walk == PIXELS
     if m.memory == INTERLEAVED:
         return walk == STRIPS or walk == PIXELS
     if walk == SEQUENCES:
-        return not m.staged and cells <= MAX_UNCUT_PLANE and pieces_are_sequences(m, cuts)
-    return walk == STRIPS or (walk == BANDS and cells <= MAX_UNCUT_PLANE)
+        return (not m.staged and pieces_are_sequences(m, cuts)
+                and (uncut or stay_long_sequences(m, cuts)))
+    return walk == STRIPS or (walk == BANDS and uncut)
 
 
 cdef int cut_for_threads(Cuts* cuts, const Map* m) except -1:

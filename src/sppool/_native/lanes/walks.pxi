@@ -55,20 +55,23 @@ cdef void walk_bands(const Map* m, LanePlan plan, const Block* block, char* slot
 
 
 cdef void walk_sequences(const Map* m, LanePlan plan, const Block* block, char* slots,
-                         char* scratch) noexcept nogil:
-    """Merge each piece of each plane into a slot, and then the lanes of that slot into one."""
-    cdef Py_ssize_t plane = 0, first, count, total = plan.sequences.size()
+                         Py_ssize_t first, Py_ssize_t last, char* scratch) noexcept nogil:
+    """Merge each piece of each plane into a slot, and then the lanes of that slot into one.
+
+    A part is a piece.
+    """
+    cdef Py_ssize_t plane = 0, piece, count
     cdef Py_ssize_t lanes = m.loops.lanes, pitch = lanes * m.loops.slot_bytes
     cdef Rows planes = rows_of(m, first_cell(m, plan, block), 0, lanes, m.plane_stride)
     while plane < block.planes:
-        planes.count, first = min(block.planes - plane, lanes), 0
+        planes.count, piece = min(block.planes - plane, lanes), first
         if planes.count < lanes:  # or what it held might overflow in unused lanes
-            memset(scratch, 0, min(total, SEQUENCES_AT_ONCE) * pitch)
-        while first < total:
-            count = min(total - first, SEQUENCES_AT_ONCE)
-            m.loops.merge_sequences(scratch, pitch, &planes, &plan.sequences[first], count)
-            m.loops.merge_lanes(slots + first * m.loops.slot_bytes, scratch, count)
-            first += count
+            memset(scratch, 0, min(last - first, SEQUENCES_AT_ONCE) * pitch)
+        while piece < last:
+            count = min(last - piece, SEQUENCES_AT_ONCE)
+            m.loops.merge_sequences(scratch, pitch, &planes, &plan.sequences[piece], count)
+            m.loops.merge_lanes(slots + piece * m.loops.slot_bytes, scratch, count)
+            piece += count
         plane += lanes
         planes.first += lanes * m.plane_stride
         slots += plan.program.pitch
@@ -184,7 +187,7 @@ cdef void walk_strips(const Map* m, LanePlan plan, const Block* block, char* slo
 
 
 cdef Py_ssize_t count_parts(LanePlan plan) noexcept nogil:
-    if plan.walk == PIXELS:
+    if plan.walk == PIXELS or plan.walk == SEQUENCES:
         return <Py_ssize_t>count_pieces(&plan.cuts)
     if plan.walk == STRIPS:
         return pieces_along(&plan.cuts, 0) * pieces_along(&plan.cuts, 1) * plan.spans.size()
