@@ -23,11 +23,18 @@ def through_the_operator(layer, x, **padding):
         return layer(x, **padding)
 
 
+def on_the_gpu(layer, x, **padding):
+    x = [each.cuda() for each in x] if isinstance(x, list) else x.cuda()
+    return layer(x, **padding).cpu()
+
+
 PATHS = {
     "eager": lambda layer, x, **padding: layer(x, **padding),
     "operator": through_the_operator,
     "tensor form": lambda layer, x, **padding: torch.func.vjp(lambda x: layer(x, **padding), x)[0],
 }
+if torch.cuda.is_available():
+    PATHS["gpu"] = on_the_gpu
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +63,8 @@ def test_every_path_gives_spp_s_features_and_gradients(path, data):
     tensors = {name: torch.tensor(value) for name, value in padding.items()}
     y = PATHS[path](SpatialPyramidPooling(**options), tensor, **tensors)
     expected = sppool.spp(view, **options, **padding)
-    tolerance = 0 if path != "tensor form" or oracle.selects(options["reduce"]) else 1e-5
+    exact = path in ("eager", "operator") or oracle.selects(options["reduce"])
+    tolerance = 0 if exact else 1e-5
     np.testing.assert_allclose(y.detach(), expected, tolerance, tolerance, strict=True)
     if not np.isinf(x).any():
         grad = torch.rand_like(y)
