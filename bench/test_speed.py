@@ -83,9 +83,9 @@ def contenders(case, threads):
         runs["sppool, out="] = call.ours(threads, np.zeros_like(runs["sppool"]()))
     for run in runs.values():
         np.testing.assert_array_equal(flat(run()), expected)
-    runs |= {peer: run for peer in call.peers if (run := best_way(case, peer, threads))}
-    floor = min(call.floors(), key=lambda run: min(timeit.repeat(run, number=1, repeat=5)))
-    return runs | {"floor": floor}
+    # The floors come after sppool, or their turns would warm the cache with its input.
+    runs |= {f"floor {index}": floor for index, floor in enumerate(call.floors())}
+    return runs | {peer: run for peer in call.peers if (run := best_way(case, peer, threads))}
 
 
 def time_turn(run):
@@ -116,5 +116,7 @@ def test_speed(benchmark, table, suite, case, threads):
     torch.set_num_threads(threads)
     with threadpool_limits(threads, "blas"):
         runs = contenders(case, threads)
-        table[suite, threads][case] = take_turns(runs, threads)
+        times = take_turns(runs, threads)
+    floor = min(times.pop(name) for name in runs if name.startswith("floor"))
+    table[suite, threads][case] = times | {"floor": floor}
     benchmark(runs["sppool"])  # for --benchmark-compare, between commits
