@@ -24,7 +24,7 @@ def pool_eagerly(
     options = levels, reduce, scheme_named(scheme), layout, order
     call, arrays = _kernel.prepare_tensors(tensors, is_list, options, sizes, mask)
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-        y: Tensor = _Pool.apply((call, arrays, scheme), *tensors)  # type: ignore[no-untyped-call]
+        y: Tensor = _Pool.apply((call, arrays, scheme), *tensors)
         return y
     return _kernel.forward(call, arrays)
 

@@ -87,7 +87,7 @@ def _pool_boxes(x: Any, boxes: Any, *options: Any) -> Tensor:
         given = _kernel.view(tensors) if is_list else _kernel.view(tensors)[0]
         call, arrays = prepare_boxes(given, boxes, *options)
         if tracks and any(each.requires_grad for each in tensors):
-            y: Tensor = _PoolBoxes.apply((call, arrays), *tensors)  # type: ignore[no-untyped-call]
+            y: Tensor = _PoolBoxes.apply((call, arrays), *tensors)
             return y
         return _kernel.forward(call, arrays)
     if not torch.compiler.is_compiling() and (
