@@ -155,18 +155,9 @@ def test_rectilinear_chunks(monkeypatch):
     zarr = pytest.importorskip("zarr")
     monkeypatch.setattr(stores, "PIECE_BYTES", 1)
     chunks, reads = ((5,), (6,), (3, 10), (2, 7, 1)), record_reads(monkeypatch)
-    if hasattr(zarr.Array, "read_chunk_sizes"):
-        with zarr.config.set({"array.rectilinear_chunks": True}):
-            x = zarr.create_array({}, shape=X.shape, dtype=X.dtype, chunks=chunks)
-            x[...] = X
-    else:  # such arrays need Python 3.12, so this stands in for one
-
-        def refuse(array):
-            raise NotImplementedError
-
-        x = zarr.create_array({}, data=X)
-        monkeypatch.setattr(zarr.Array, "chunks", property(refuse))
-        monkeypatch.setattr(zarr.Array, "read_chunk_sizes", chunks, raising=False)
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        x = zarr.create_array({}, shape=X.shape, dtype=X.dtype, chunks=chunks)
+        x[...] = X
     assert np.array_equal(sppool.spp(x), sppool.spp(X))
     assert len(reads) == 2 * 3
 

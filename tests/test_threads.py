@@ -102,7 +102,7 @@ def test_flushed_denormals_do_not_depend_on_the_team():
 
 
 def test_python_threads_need_no_gil():
-    script = "import sys, sppool; print(getattr(sys, '_is_gil_enabled', lambda: True)())"
+    script = "import sys, sppool; print(sys._is_gil_enabled())"
     assert run("-c", script).stdout.strip() == str(not sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 

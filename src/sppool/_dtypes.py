@@ -1,12 +1,12 @@
 """The dtypes that can be pooled. numpy has no bfloat16, so that needs some help."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from sppool._arguments.checks import Array
 
-Dtype: TypeAlias = np.dtype[Any]
+type Dtype = np.dtype[Any]
 
 # Without ml_dtypes, the bits of a tensor travel as one of these. Their results differ in dtype.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])

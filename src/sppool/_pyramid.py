@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from sppool._arguments.layout import get_layout
 from sppool._reductions import REDUCTIONS, Reduce
 from sppool._schemes import TOTAL_SCHEMES, Scheme, counts_padding, ruler_fields
 
-Order: TypeAlias = Literal["level", "channel", "bin"]
-ORDERS: tuple[Order, ...] = get_args(Order)
+type Order = Literal["level", "channel", "bin"]
+ORDERS: tuple[Order, ...] = get_args(Order.__value__)
 PYRAMID_BYTES = 4096  # roughly, in the cache
 
 

@@ -4,13 +4,13 @@ include/loops.cpp lists the kernel's loops under the same names.
 """
 
 import math
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from sppool._dtypes import Dtype, at_least_float32, float_dtype, is_float, kept_dtype
 
-Reduce: TypeAlias = Literal["max", "min", "mean", "sum", "nanmax", "nanmin", "nanmean", "nansum"]
+type Reduce = Literal["max", "min", "mean", "sum", "nanmax", "nanmin", "nanmean", "nansum"]
 
 
 class Merge(NamedTuple):

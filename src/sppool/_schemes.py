@@ -6,17 +6,17 @@ They are given `share`, which is `size // bins`, since some runtimes cannot divi
 
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
-Whole: TypeAlias = Any  # an integer, or a tensor of them
-Fields: TypeAlias = tuple[Whole, ...]  # those of a Window or a Ruler, which are slower to make
-Edges: TypeAlias = tuple[tuple[int, int], ...]
-SchemeName: TypeAlias = Literal[
+type Whole = Any  # an integer, or a tensor of them
+type Fields = tuple[Whole, ...]  # those of a Window or a Ruler, which are slower to make
+type Edges = tuple[tuple[int, int], ...]
+type SchemeName = Literal[
     "auto", "solver", "overlap", "paper", "caffe", "same", "adaptive", "partition"
 ]
-Scheme: TypeAlias = SchemeName | Callable[[int, int], Iterable[tuple[int, int]]]
+type Scheme = SchemeName | Callable[[int, int], Iterable[tuple[int, int]]]
 
-SCHEMES: tuple[SchemeName, ...] = get_args(SchemeName)
+SCHEMES: tuple[SchemeName, ...] = get_args(SchemeName.__value__)
 TOTAL_SCHEMES = ("auto", "solver", "overlap", "adaptive")  # they lay bins over any size from 1
 MOST_COARSE_BINS = 8  # up to here, `auto` is the solver at every size
 

@@ -76,7 +76,7 @@ class SpatialPyramidTransformer(TransformerMixin, BaseEstimator):  # type: ignor
         pyramid.layout.shape_of(maps.shape, "X", batched=True)
         return maps
 
-    def fit(self, X: Any, y: Any = None) -> "SpatialPyramidTransformer":
+    def fit(self, X: Any, y: Any = None) -> SpatialPyramidTransformer:
         pyramid, named = self._pyramid(), self.layout is not None
         thread_bound(self.threads)
         maps = self._maps(X)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import reprlib
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from sppool._arguments.checks import Array, choice, has_items, integer
 from sppool._arguments.inputs import as_numbers
 from sppool._native import Fault
 
-Projection: TypeAlias = Literal["roi_pool", "paper", "slice", "roi_align", "roi_align_legacy"]
-PROJECTIONS = {name: _native.Projection[name.upper()] for name in get_args(Projection)}
+type Projection = Literal["roi_pool", "paper", "slice", "roi_align", "roi_align_legacy"]
+PROJECTIONS = {name: _native.Projection[name.upper()] for name in get_args(Projection.__value__)}
 ALIGNED = ("roi_align", "roi_align_legacy")
 
 MAX_SAMPLING_RATIO = 256

@@ -4,7 +4,7 @@ import math
 import operator
 import reprlib
 from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,9 @@ MAX_LEVELS = 64
 MAX_AXIS_BINS = 1 << 24
 MAX_BINS = 1 << 30
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Levels: TypeAlias = int | Sequence[int | Sequence[int]] | np.integer[Any] | Array
-Grid: TypeAlias = tuple[int, ...]
-Name = TypeVar("Name", bound=str)
+type Array = np.ndarray[Any, np.dtype[Any]]
+type Levels = int | Sequence[int | Sequence[int]] | np.integer[Any] | Array
+type Grid = tuple[int, ...]
 
 
 def integer(name: str, value: Any, least: float = 1, most: float = math.inf) -> int:
@@ -35,7 +34,7 @@ def bin_count(name: str, value: Any) -> int:
     return integer(name, value, most=MAX_AXIS_BINS)
 
 
-def choice(name: str, value: Any, choices: Collection[Name]) -> Name:
+def choice[Name: str](name: str, value: Any, choices: Collection[Name]) -> Name:
     if isinstance(value, str) and value in choices:
         return str.__str__(value)  # type: ignore[return-value]
     error = ValueError if isinstance(value, str) else TypeError

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 SPATIAL_AXES = "DHWL"
 LAYOUTS_BY_NDIM = {1: "NCL", 2: "NCHW", 3: "NCDHW"}
 COMMON_LAYOUTS = ["L", "HW", "CL", "NL", "CHW", "HWC", "NHW", "NCL", "NLC"]
 COMMON_LAYOUTS += ["NCHW", "NHWC", "NCDHW", "NDHWC"]
-
-Item = TypeVar("Item")
 
 
 class Layout:
@@ -55,7 +53,7 @@ class Layout:
             )
         return shape if self.standard else tuple([(*shape, 1)[axis] for axis in self.axes])
 
-    def arrange(self, items: Sequence[Item]) -> tuple[Item, ...]:
+    def arrange[Item](self, items: Sequence[Item]) -> tuple[Item, ...]:
         """Put what belongs to N, C and each spatial axis in the order of an array's axes."""
         return tuple(items[self.axes.index(axis)] for axis in range(self.rank))
 
@@ -69,12 +67,12 @@ class Layout:
             return x
         return x.transpose(list(map(self.order.index, range(x.ndim))))[(0,) * len(self.new_axes)]
 
-    def with_batch(self, batched: bool) -> "Layout":
+    def with_batch(self, batched: bool) -> Layout:
         if batched == self.batched:
             return self
         return _parse("N" + self.name if batched else self.name.replace("N", ""))
 
-    def of_item(self, rank: int) -> "Layout":
+    def of_item(self, rank: int) -> Layout:
         """An item of a list may have the N axis or not."""
         other = self.with_batch(not self.batched) if rank != self.rank else self
         return other if other.rank == rank else self

@@ -101,7 +101,7 @@ def backward(
         for index, x in enumerate(arrays)
     ]
     if reduction.merge.selects:
-        call.route(list(map(_laid_like, arrays, gradients)), grad, gradients, threads)
+        call.route(list(map(_laid_like, arrays, gradients, strict=True)), grad, gradients, threads)
     elif reduction.skips_nan:
         _spread_over_numbers(call, arrays, grad, gradients, threads)
     else:

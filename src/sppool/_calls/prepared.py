@@ -1,7 +1,7 @@
 """Preparing a call: checking its array, list of arrays or padded batch, and laying their bins."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy import ndarray
 
@@ -19,7 +19,7 @@ CHANNEL_COUNTS = (1, 3, 4)  # of pictures
 LEAST_PICTURE_SIDE = 28
 
 
-View: TypeAlias = Callable[[Any, str, Reduction], Any]  # from what a user passed, and its name
+type View = Callable[[Any, str, Reduction], Any]  # from what a user passed, and its name
 
 
 def as_it_is(x: Any, name: str, reduction: Reduction) -> Any:

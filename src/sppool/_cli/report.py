@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import sppool
 from sppool._geometry import window_of
@@ -12,10 +12,8 @@ from sppool._pyramid import Pyramid
 
 SECONDS_PER_UPDATE = 0.1
 
-Item = TypeVar("Item")
 
-
-def show_progress(items: Sequence[Item], verb: str) -> Iterator[Item]:
+def show_progress[Item](items: Sequence[Item], verb: str) -> Iterator[Item]:
     if not sys.stderr.isatty():
         yield from items
         return

@@ -17,7 +17,7 @@ def solve(size: int, bins: int, plot: str | None) -> None:
     table += [describe(size, bins, name) for name in SCHEMES]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print("  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
 
     if plot is not None:
         from sppool.plot import feasible_region

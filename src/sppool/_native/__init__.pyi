@@ -1,13 +1,13 @@
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from sppool._pyramid import Pyramid
 from sppool._reductions import Reduction
 
-_Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-_Axes: TypeAlias = list[dict[int, Axis]]
+type _Array = np.ndarray[Any, np.dtype[Any]]
+type _Axes = list[dict[int, Axis]]
 
 OPENMP: bool
 # The compiled modules, which only hook.py reaches into.
