@@ -154,6 +154,19 @@ def test_nan_and_infinite_cells(reduce, dynamic):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("reduce", awkward.REDUCTIONS)
+def test_after_an_operator_that_a_runtime_may_fuse(reduce):
+    options = {"levels": LEVELS, "reduce": reduce}
+    x = np.random.default_rng(0).standard_normal((2, 5, 7, 9), np.float32)
+    x[0, 0, 0, 0] = x[1, 1] = np.nan
+    layer = SpatialPyramidPooling(**options)
+    layer.register_forward_pre_hook(lambda layer, inputs: inputs[0].abs())
+    model = export(layer, torch.from_numpy(x), dynamic=False)
+    for runtime in *RUNTIMES, in_opencv:
+        np.testing.assert_allclose(runtime(model)(x=x), sppool.spp(abs(x), **options), 1e-5)
+
+
+@pytest.mark.slow
 def test_a_custom_scheme_exports_only_at_a_fixed_size():
     options = {"levels": LEVELS, "reduce": "max", "scheme": awkward.scattered}
     layer, x = SpatialPyramidPooling(**options), torch.randn(2, 3, 12, 9)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sppool._arguments.boxes import ALIGNED
 from sppool._pyramid import Pyramid, join_levels
-from sppool.torch._tensor_form import extremes_in_a_runtime, result_dtype
+from sppool.torch._tensor_form import extremes_in_a_runtime, is_nan, result_dtype
 
 SLICE_SLACK = 1e-9  # as in the driver
 
@@ -152,7 +152,7 @@ def _totals(x: Tensor, bins: Tensor, pyramid: Pyramid) -> Tensor:
     def mean_of(values: Tensor) -> Tensor:
         return _align(values, bins[:, 0], bins[:, 1:], (1, 1), 1.0, 0, True).flatten(1)
 
-    kinds = x.isnan(), x == math.inf, x == -math.inf
+    kinds = is_nan(x), x == math.inf, x == -math.inf
     y = mean_of(x.masked_fill(kinds[0] | kinds[1] | kinds[2], 0))
     nans, highs, lows = ((mean_of(kind) * cells).round() for kind in kinds)
     if not reduction.divides:

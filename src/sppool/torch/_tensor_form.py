@@ -26,6 +26,11 @@ def is_exporting() -> bool:
     return torch.onnx.is_in_onnx_export() or is_jit_tracing()
 
 
+def is_nan(x: Tensor) -> Tensor:
+    """OpenVINO 2026.5 gives wrong values when it fuses IsNaN with the operator before it."""
+    return x != x
+
+
 class Pooler:
     """Pools tensors of one shape, (N, C, *spatial), into a list of levels."""
 
@@ -103,7 +108,7 @@ def _maxima(x: Tensor, pooler: Pooler, is_float: bool) -> Tensor:
         return extremes_in_a_runtime(
             x, lambda cells: pooler.join(pooler.extremes(cells)), skips_nan
         )
-    y = pooler.join(pooler.extremes(x.masked_fill(x.isnan(), -math.inf)))
+    y = pooler.join(pooler.extremes(x.masked_fill(is_nan(x), -math.inf)))
     # A bin of -inf has either a real one, which must get the gradient, or only NaN.
     real = -pooler.join(pooler.extremes(-torch.where(x == -math.inf, x, 0)))
     return torch.where(y == -math.inf, real.masked_fill(real == 0, math.nan), y)
@@ -114,7 +119,7 @@ def extremes_in_a_runtime(
 ) -> Tensor:
     """Runtimes drop NaN, and turn -inf into a finite number. So a mark of each cell is pooled too:
     1 for -inf, 2 for any other number, and for NaN 3 or, if it is skipped, 0."""
-    missing = x.isnan()
+    missing = is_nan(x)
     x = x.masked_fill(missing, -math.inf) if skips_nan else x
     marks, nans = 2 - (x == -math.inf).to(x.dtype), missing.to(x.dtype)
     y, mark = maxima_of(x), maxima_of(marks - nans if skips_nan else marks + nans)
@@ -127,7 +132,7 @@ def _totals(x: Tensor, pooler: Pooler, is_float: bool) -> Tensor:
     reduction = pooler.pyramid.reduction
     if not is_float or not reduction.skips_nan:
         return pooler.join(pooler.totals(x))
-    missing = x.isnan()
+    missing = is_nan(x)
     y = pooler.join(pooler.totals(x.masked_fill(missing, 0)))
     if not reduction.divides:
         return y
