@@ -32,3 +32,11 @@ def isa(request):
     hook.cap_isa(request.param)
     yield request.param
     hook.cap_isa(BEST_ISA)
+
+
+@pytest.fixture
+def jit_trace(monkeypatch):
+    """`torch.jit.trace`, which users of older PyTorch have. In 2.16 it is private."""
+    jit = pytest.importorskip("torch.jit")
+    monkeypatch.setattr(jit, "trace", jit._trace.trace, raising=False)
+    return jit.trace

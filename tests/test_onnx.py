@@ -222,6 +222,7 @@ def test_the_default_pyramid_is_a_small_graph_at_changing_sizes():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("jit_trace")
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 def test_openvino_converts_the_module(reduce):
     openvino, layer = import_openvino(), SpatialPyramidPooling(reduce=reduce)

@@ -175,11 +175,11 @@ def small_network():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_tracing_and_quantisation():
+def test_tracing_and_quantisation(jit_trace):
     from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
 
     model, x = small_network().eval(), torch.rand(2, 3, 12, 9)
-    for traced in torch.fx.symbolic_trace(model), make_fx(model)(x), torch.jit.trace(model, x):
+    for traced in torch.fx.symbolic_trace(model), make_fx(model)(x), jit_trace(model, x):
         assert torch.equal(traced(1 - x), model(1 - x))
     # With another engine's settings, sums saturate on some CPUs.
     settings = get_default_qconfig_mapping(torch.backends.quantized.engine)
