@@ -221,7 +221,7 @@ def test_compiling_vmap_and_padded_batches():
     layer, x = SpatialPyramidPooling(layout="NLC"), torch.randn(4, 2, 9, 3, requires_grad=True)
     sizes = torch.randint(1, 10, (4, 2))
     calls = [
-        lambda x: torch.vmap(layer.forward)(x),  # PyTorch 2.9 cannot compile vmap of a module
+        lambda x: torch.vmap(layer)(x),
         lambda x: torch.vmap(layer.forward)(x, sizes),
         lambda x: layer(x[0], mask=torch.arange(9) < sizes[0, :, None]),
         lambda x: layer([x[0], x[1, 0, :2]]),

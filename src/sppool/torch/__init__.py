@@ -72,7 +72,7 @@ class SpatialPyramidPooling(torch.nn.Module):
 def _pool(x: Any, sizes: Any, mask: Any, levels: Any, layout: str | None, *options: str) -> Tensor:
     if isinstance(x, Tensor) and x.is_nested:
         layout, x = layout or _plain_layout(x.dim()), x.unbind()
-    is_list = isinstance(x, (list, tuple))  # PyTorch 2.9 cannot compile a union here
+    is_list = isinstance(x, (list, tuple))
     tensors = list(x) if is_list else [x]
     check_tensors(tensors)
     if layout is None and is_list:
