@@ -48,6 +48,7 @@ def tensor_form(x, options, folder):
 
 def exported(x, options, folder):
     torch = pytest.importorskip("torch")
+    pytest.importorskip("onnxscript")
     torch.onnx.export(layer_for(options), (torch.from_numpy(x),), folder / "x.onnx", verbose=False)
     session = pytest.importorskip("onnxruntime").InferenceSession(folder / "x.onnx")
     return session.run(None, {"x": x})[0]
