@@ -95,7 +95,7 @@ def test_only_whole_rows_and_layers_form_sequences(levels, cut, walk, reduce):
         ((1, 19, 1, 230, 221), [1, (1, 3, 1)], "SEQUENCES"),
         ((1, 3, 50, 60, 71), [1], "SEQUENCES"),
         ((1, 2, 1, 1, 300_001), [(1, 1, 5)], "SEQUENCES"),
-        ((1, 3, 2, 300, 301), [1], "BY_AXIS"),  # its parts have some rows of a layer
+        ((1, 3, 2, 400, 401), [1], "BY_AXIS"),  # even with one lane, its parts split a layer
     ],
 )
 def test_large_planes_as_sequences_with_every_team(shape, levels, walk, dtype, reduce):
